@@ -1,0 +1,39 @@
+# One library a folder. Each may use only those before it in this list.
+set(CATRACA_FOLDERS base http match config policy net redis store upstream caller gateway admin cli)
+
+# Builds FILE into TARGET: `#include "NAME.inc"` is its bytes, as the items of an array.
+function(embed target file)
+    get_filename_component(name ${file} NAME)
+    file(READ ${file} hex HEX)
+    string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
+    file(CONFIGURE OUTPUT embedded/${name}.inc CONTENT "${bytes}\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+endfunction()
+
+set(above PkgConfig::LIBRARIES Threads::Threads m)
+foreach(folder IN LISTS CATRACA_FOLDERS)
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+    file(GLOB assets CONFIGURE_DEPENDS ${folder}/*.lua ${folder}/*.html ${folder}/*.css ${folder}/*.js
+         ${folder}/*.json)
+    list(FILTER sources EXCLUDE REGEX "/cli/main\\.c$")
+    if(NOT sources)
+        continue()
+    endif()
+    add_library(catraca_${folder} STATIC ${sources})
+    target_include_directories(catraca_${folder} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+    target_link_libraries(catraca_${folder} PUBLIC ${above})
+    foreach(asset IN LISTS assets)
+        embed(catraca_${folder} ${asset})
+    endforeach()
+    set(above catraca_${folder})
+endforeach()
+
+add_library(catraca_all INTERFACE)
+target_link_libraries(catraca_all INTERFACE ${above})
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.c)
+    add_executable(catraca cli/main.c)
+    target_compile_definitions(catraca PRIVATE CATRACA_VERSION="${PROJECT_VERSION}")
+    target_link_libraries(catraca PRIVATE catraca_all)
+endif()

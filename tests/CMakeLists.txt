@@ -1,0 +1,28 @@
+# Tests may include a folder's private headers, as "FOLDER/NAME.h".
+include_directories(${PROJECT_SOURCE_DIR}/src)
+add_compile_definitions(CATRACA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+if(CATRACA_TESTS)
+    pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+    file(GLOB support CONFIGURE_DEPENDS unit/support/*.c)
+    add_library(test_support STATIC ${support})
+    target_link_libraries(test_support PUBLIC catraca_all PkgConfig::CMOCKA)
+
+    file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.c)
+    foreach(source IN LISTS unit_tests)
+        get_filename_component(name ${source} NAME_WE)
+        add_executable(${name} ${source})
+        target_link_libraries(${name} PRIVATE test_support)
+        add_test(NAME ${name} COMMAND ${name})
+    endforeach()
+endif()
+
+if(CATRACA_FUZZ)
+    file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)
+    foreach(source IN LISTS fuzzers)
+        get_filename_component(name ${source} NAME_WE)
+        add_executable(fuzz_${name} ${source})
+        target_link_libraries(fuzz_${name} PRIVATE catraca_all)
+        target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    endforeach()
+endif()
