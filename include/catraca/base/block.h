@@ -1,0 +1,12 @@
+/* Blocks of one size, recycled within a thread, so that a warm request never calls malloc.
+ * A block is ordinary heap memory: any thread may give it back, and realloc and free accept it. */
+#pragma once
+
+enum { BLOCK_SIZE = 4096 };
+
+/* NULL when memory is out. */
+void *block_take(void);
+void block_give(void *block);
+
+/* Frees this thread's spare blocks. A thread calls it last. */
+void block_release_spares(void);

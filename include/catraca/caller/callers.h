@@ -1,0 +1,62 @@
+/* Finds out who is calling: picks the credential, and verifies it from a cache or by its kind's lookup.
+ * Each worker has its own `callers`, on its own loop; all share one directory. */
+#pragma once
+
+#include "catraca/config/config.h"
+#include "catraca/upstream/fetch.h"
+
+/* What this node knows of credentials. It outlives reloads. */
+struct caller_directory;
+
+MUST_USE struct caller_directory *caller_directory_create(void);
+void caller_directory_destroy(struct caller_directory *directory);
+
+struct callers;
+
+/* The pool and the directory must outlive it. It retains the snapshots that it needs. */
+MUST_USE struct callers *callers_create(struct loop *loop, struct upstream_pool *pool,
+                                        struct caller_directory *directory, const struct config *config);
+
+/* After a reload. Queries made under an older snapshot may still be looked up. */
+void callers_configure(struct callers *callers, const struct config *config);
+
+/* Lookups still waiting finish first, as CALLER_UNVERIFIED. */
+void callers_destroy(struct callers *callers);
+
+enum caller_status {
+    CALLER_ANONYMOUS, /* no credential, or an invalid one under `invalid: anonymous` */
+    CALLER_VALID,     /* `lookup: none` too */
+    CALLER_INVALID,
+    CALLER_UNVERIFIED, /* the lookup cannot answer; the identity is as under `lookup: none` */
+    CALLER_AMBIGUOUS,  /* the credential's header is there twice */
+    CALLER_NO_MEMORY,
+
+    /* From callers_recall only: callers_look_up must follow, or the request be refused. */
+    CALLER_FAMILIAR, /* this node found it valid within `stale_for`, but must check again */
+    CALLER_NEW,      /* it did not: a guess would look like this, whatever the lookup */
+};
+
+/* Zeroed, then filled in by callers_recall. The identity lives in the request's arena. */
+struct caller_query {
+    enum caller_status status;
+    struct identity identity;
+    void (*done)(struct caller_query *query); /* set it before callers_look_up */
+
+    const struct config *config;
+    const struct caller_kind *kind;
+    slice credential;
+    struct digest digest;
+    struct arena *arena;
+    STAILQ_ENTRY(caller_query) link;
+};
+
+/* Answers from what is already known, with no waiting. */
+void callers_recall(struct callers *callers, struct caller_query *query, const struct config *config,
+                    const struct http_request *request, struct arena *arena);
+
+/* Settles the status, then calls `done`: always, from the loop, in bounded time. The query, its arena and its
+ * snapshot must live until then. */
+void callers_look_up(struct callers *callers, struct caller_query *query);
+
+/* Adds X-Catraca-User and the like for a verified identity. Check `headers->failed`. */
+void identity_add_headers(const struct identity *identity, struct http_headers *headers);

@@ -1,0 +1,20 @@
+/* The subcommands. Each gets its own name as argv[0], parses the rest with getopt_long, answers --help, and
+ * returns the exit status: 0, 1 for a failure, or EXIT_USAGE. */
+#pragma once
+
+#include "catraca/config/config.h"
+
+enum { EXIT_USAGE = 2 };
+
+int command_run(int argc, char **argv);
+int command_check(int argc, char **argv);
+int command_explain(int argc, char **argv);
+int command_token(int argc, char **argv);
+int command_usage(int argc, char **argv);
+int command_reset(int argc, char **argv);
+
+/* Loads a conf, or prints its errors on stderr and returns NULL. */
+MUST_USE const struct config *command_load_config(const struct config_source *source);
+
+/* Prints `catraca: MESSAGE` on stderr and returns `status`. */
+PRINTF_LIKE(2) int command_fail(int status, const char *format, ...);

@@ -1,0 +1,95 @@
+/* A conf file as a validated snapshot: immutable, reference-counted, and safe to share between threads.
+ * The snapshot owns every pointer in it. Its slices end in NUL. */
+#pragma once
+
+#include "catraca/config/caller_kind.h"
+#include "catraca/config/endpoint.h"
+#include "catraca/config/limit.h"
+#include "catraca/config/redis_url.h"
+
+struct timeouts {
+    int64_t header, idle, connect, drain, body, upstream;
+};
+
+struct store_settings {
+    const struct redis_url *url; /* NULL for the memory store */
+    slice prefix;
+    int64_t timeout;
+    int64_t max_keys; /* for each limit, in the memory store */
+    bool fail_closed, fallback_local;
+};
+
+struct admin_settings {
+    const struct listen_address *listen; /* NULL when it is off */
+    slice token;
+};
+
+struct mcp_settings;
+
+struct route {
+    slice class;                           /* or SLICE_NONE */
+    const struct upstream_group *upstream; /* its own, else the default */
+    bool require_caller, exempt;
+    slice publish_limits;           /* or SLICE_NONE */
+    const struct mcp_settings *mcp; /* or NULL */
+};
+
+struct replies {
+    const struct reply *limited, *unavailable, *invalid_credential, *error;
+};
+
+struct config {
+    const struct listen_address *listen;
+    size_t listen_count;
+    const struct upstream_group *const *upstreams; /* the default, then those of routes */
+    size_t upstream_count;
+    size_t workers, max_connections; /* 0 when the file does not say */
+    const struct ip_range *trusted_proxies;
+    size_t trusted_proxy_count;
+    struct timeouts timeouts;
+    struct store_settings store;
+    const struct redis_url *registry; /* NULL when no kind looks there */
+    struct admin_settings admin;
+    slice access_log;          /* SLICE_NONE, `stdout`, or a path */
+    const slice *cors_origins; /* `*` stands for all */
+    size_t cors_origin_count;
+
+    const struct caller_kind *caller_kinds;
+    size_t caller_kind_count;
+    const struct limit *limits;
+    size_t limit_count;
+    const struct limit *const *job_limits; /* those with a `job.path` */
+    size_t job_limit_count;
+    bool counts_invalid_credentials; /* some limit does */
+    struct replies replies;
+};
+
+/* What the command line says. Each may be NULL. The last four override the file, or stand for one. */
+struct config_source {
+    const char *path;
+    const char *listen, *upstream, *rate, *store;
+};
+
+/* A snapshot with one reference; or NULL, with a `FILE:LINE:COLUMN: ...` line in `errors` for each fault. */
+MUST_USE const struct config *config_load(const struct config_source *source, struct buffer *errors);
+const struct config *config_retain(const struct config *config);
+void config_release(const struct config *config);
+
+/* The first route that matches, else one that leads to the default upstream. Sets the `route` and `class`
+ * facts. Its time does not grow with the number of routes. */
+const struct route *config_route(const struct config *config, struct facts *facts);
+
+struct limit_match {
+    const struct limit *limit;
+    const struct pattern *own; /* the pattern of its `when` that matched, or NULL */
+};
+
+/* The limits whose `when` holds and whose `unless` does not, in file order, in the facts' arena. Limits on
+ * other paths cost nothing. Check `facts->fault` and `facts->wants_body` afterwards. */
+size_t config_match_limits(const struct config *config, struct facts *facts,
+                           const struct limit_match **matches);
+
+const struct limit *config_find_limit(const struct config *config, slice name);
+
+/* The class of a listed tool, or SLICE_NONE. */
+slice mcp_tool_class(const struct mcp_settings *mcp, slice tool);

@@ -1,0 +1,30 @@
+/* Places that the gateway listens at or connects to. The conf snapshot owns every pointer. */
+#pragma once
+
+#include "catraca/base/ip.h"
+
+#include <openssl/types.h>
+
+/* An http:// or https:// URL. */
+struct endpoint {
+    const char *host; /* a name or an address, without brackets */
+    uint16_t port;
+    slice authority;   /* as written in the URL */
+    slice target;      /* the path and query; `/` for an upstream */
+    slice host_header; /* an upstream's `host`; SLICE_NONE to forward the client's */
+    SSL_CTX *tls;      /* NULL for http:// */
+};
+
+struct upstream_group {
+    const struct endpoint *endpoints;
+    size_t count;
+    size_t index; /* in config.upstreams */
+};
+
+struct listen_address {
+    slice text; /* as written */
+    struct ip ip;
+    uint16_t port;
+    SSL_CTX *tls; /* or NULL */
+    bool proxy_protocol;
+};

@@ -1,0 +1,104 @@
+/* Limits and replies, as a conf snapshot holds them. The snapshot owns every pointer. */
+#pragma once
+
+#include "catraca/base/digest.h"
+#include "catraca/match/condition.h"
+#include "catraca/match/template.h"
+
+enum algorithm { ALGORITHM_GCRA, ALGORITHM_FIXED_WINDOW, ALGORITHM_SLIDING_WINDOW, ALGORITHM_CONCURRENCY };
+
+#define RATE_MAX_COUNT INT64_C(1000000000000)
+
+/* For `concurrency`, `count` and `burst` are its `max`, and the period is 0. */
+struct rate {
+    bool unlimited;
+    int64_t count, burst; /* from 1 to RATE_MAX_COUNT */
+    int64_t period;       /* whole milliseconds; a month is 30 days here */
+    int months;           /* above 0 when a fixed window follows the calendar rather than `period` */
+};
+
+struct named_rate {
+    slice value; /* normalized */
+    struct rate rate;
+};
+
+struct override {
+    const struct condition *when;
+    const struct rate *rate; /* NULL to keep it */
+    int64_t cost;            /* negative to keep it */
+};
+
+struct header_template {
+    slice name;
+    const struct template *value;
+};
+
+struct reply {
+    int status; /* 0 for that of the occasion */
+    slice content_type;
+    const struct header_template *headers;
+    size_t header_count;
+    const struct template *body;
+};
+
+enum counts_kind { COUNTS_REQUESTS, COUNTS_STATUS, COUNTS_HEADER, COUNTS_JSON, COUNTS_INVALID_CREDENTIAL };
+
+struct counts {
+    enum counts_kind kind;
+    const int *statuses;
+    size_t status_count;
+    slice source; /* the header's name, or the JSON pointer */
+};
+
+/* Holds when the JSON at `pointer` is one of `values`: a string's contents, or another scalar's text. */
+struct job_ending {
+    slice pointer;
+    const slice *values;
+    size_t value_count;
+};
+
+struct job {
+    slice id_pointer;
+    const struct pattern *path;       /* captures `{id}`; may be NULL */
+    const struct job_ending *endings; /* all must hold */
+    size_t ending_count;
+    int64_t expires;
+};
+
+struct limit {
+    slice name;
+    size_t index;                          /* in file order */
+    const struct condition *when, *unless; /* either may be NULL */
+    const struct fact *key;
+    size_t key_count;
+    enum algorithm algorithm;
+    struct rate rate;
+    const struct fact *rate_by, *rate_from; /* either may be NULL */
+    const struct named_rate *rates;         /* in file order */
+    size_t rate_count;
+    int64_t cost;
+    const struct override *overrides;
+    size_t override_count;
+    struct counts counts;
+    int64_t block_for, retry_after;
+    const struct job *job;
+    bool count_refused, shadow;
+    bool fail_closed; /* its own, else the store's */
+
+    bool sends_ietf, sends_x_ratelimit;
+    const struct header_template *headers;
+    size_t header_count;
+    const struct template *label;
+    const struct reply *reply;
+
+    /* Worked out at load. */
+    struct digest
+        identity; /* of the name, algorithm, key and rate_by: what a reload must keep to keep counters */
+    bool keyed_by_caller;
+    bool depends_on_class; /* in its conditions, key, rate_by or overrides */
+};
+
+/* The entry of `rates` for this value of `rate_by`, or NULL. Its time does not grow with the list. */
+const struct named_rate *limit_find_rate(const struct limit *limit, slice value);
+
+bool counts_has_status(const struct counts *counts, int status);

@@ -1,0 +1,13 @@
+/* Durations and rates as people write them. */
+#pragma once
+
+#include "catraca/config/limit.h"
+
+/* `250ms`, `30s`, `5min`, `1h`, `90d`, and their usual other spellings. */
+MUST_USE bool duration_parse(slice text, int64_t *duration);
+
+/* `60/min`, `20/5min`, `300/min burst 60`, `10000/month`, `unlimited`. On false, `error` says why. */
+MUST_USE bool rate_parse(slice text, struct rate *rate, const char **error);
+
+/* Writes what rate_parse reads. */
+void rate_write(const struct rate *rate, struct buffer *out);

@@ -1,0 +1,82 @@
+/* What is known of one request, by the names that conditions, keys and templates use.
+ * Facts borrow the request and the identity; what they work out lives in the request's arena. */
+#pragma once
+
+#include "catraca/base/ip.h"
+#include "catraca/http/message.h"
+
+enum fact_kind {
+    FACT_ADDRESS,
+    FACT_METHOD,
+    FACT_HOST,
+    FACT_CLASS,
+    FACT_ROUTE,
+    FACT_PATH,
+    FACT_HEADER,
+    FACT_QUERY,
+    FACT_COOKIE,
+    FACT_BODY,
+    FACT_CALLER_KIND,
+    FACT_CALLER_ID,
+    FACT_CALLER_ATTRIBUTE, /* caller.user is the attribute `user` */
+};
+
+struct fact {
+    enum fact_kind kind;
+    slice name; /* what follows the dot */
+    slice text; /* all of it, as in `header.x-company` */
+};
+
+struct attribute {
+    slice name, value;
+};
+
+/* Who is calling. Zeroed for an anonymous caller. */
+struct identity {
+    slice kind, id;
+    const struct attribute *attributes;
+    size_t attribute_count;
+    bool verified; /* by a lookup, so the upstream may be told */
+};
+
+enum facts_fault {
+    FACTS_FINE,
+    FACTS_BAD_PATH,  /* 400: a disguised dot segment, for one */
+    FACTS_AMBIGUOUS, /* 400: a fact that was asked for is given twice */
+    FACTS_BAD_BODY,  /* 400: a body fact was asked of a body that we cannot read as the upstream might */
+    FACTS_NO_MEMORY,
+};
+
+struct pattern;
+
+struct facts {
+    struct arena *arena;
+    const struct http_request *request;
+    struct ip address; /* the client's, whole */
+    slice target;      /* to forward: as sent, with plain dot segments resolved */
+    const slice *segments;
+    size_t segment_count;
+
+    /* Set by whoever learns them. */
+    const struct pattern *route;
+    slice class;
+    struct identity caller;
+    slice body; /* SLICE_NONE until it is read */
+
+    /* Set by facts_get, and never cleared by it: ask freely, then check once. */
+    enum facts_fault fault;
+    bool wants_body; /* a body fact was asked for, and the request has a body that is not read yet */
+};
+
+MUST_USE bool fact_parse(slice text, struct fact *fact);
+
+/* False, with `fault` set, when the target must be refused. */
+MUST_USE bool facts_init(struct facts *facts, struct arena *arena, const struct http_request *request,
+                         const struct ip *address);
+
+/* The fact's value in its one spelling, or SLICE_NONE. `own` is the pattern whose captures come before the
+ * route's, or NULL. */
+slice facts_get(struct facts *facts, const struct fact *fact, const struct pattern *own);
+
+/* The spelling that facts_get would give `value`: for values that come from a conf file or an operator. */
+slice fact_normalize(const struct fact *fact, slice value, struct arena *arena);

@@ -1,0 +1,57 @@
+/* One thread's event loop, with work put off to the end of a turn, and cheap deadlines.
+ * Everything here belongs to the loop's thread, except loop_post. */
+#pragma once
+
+#include "catraca/base/clock.h"
+
+#include <event2/event.h>
+#include <event2/event_struct.h>
+#include <sys/queue.h>
+
+struct loop;
+
+MUST_USE struct loop *loop_create(void);
+
+/* Runs the tasks still queued, then frees the loop. */
+void loop_destroy(struct loop *loop);
+
+/* Runs until a callback sets `*done`. Commands and tests use it to wait for one result. */
+void loop_run_until(struct loop *loop, const bool *done);
+
+struct event_base *loop_base(const struct loop *loop);
+
+/* clock_steady, as it stood early in this turn. */
+int64_t loop_now(struct loop *loop);
+
+/* From any thread: has the loop's own thread call `run`, in the order posted. */
+MUST_USE bool loop_post(struct loop *loop, void (*run)(void *argument), void *argument);
+
+/* Embed one, zeroed, and set `run`. */
+struct task {
+    void (*run)(struct task *task);
+    TAILQ_ENTRY(task) link;
+    bool queued;
+};
+
+/* Runs the task after this turn's other events, before the loop next waits. Once, however often it is asked.
+ */
+void task_defer(struct loop *loop, struct task *task);
+void task_cancel(struct loop *loop, struct task *task);
+
+/* A one-shot timer that costs one store to put off. Embed it; stop it before its memory goes. */
+struct timer {
+    void (*expired)(struct timer *timer);
+    struct loop *loop;
+    int64_t due, armed_for;
+    struct event event;
+};
+
+void timer_init(struct timer *timer, struct loop *loop, void (*expired)(struct timer *timer));
+
+/* Expires `delay` from now, in place of any earlier setting, and after the sockets ready by then were read.
+ */
+void timer_set(struct timer *timer, int64_t delay);
+
+/* Will not expire, but stays in the loop, so that the next timer_set is cheap. */
+void timer_clear(struct timer *timer);
+void timer_stop(struct timer *timer);

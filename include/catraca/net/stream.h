@@ -1,0 +1,69 @@
+/* A connection, plain or TLS, that holds buffers only while bytes are in flight.
+ * Callbacks come from the loop, never from inside a call made here. The owner ends every stream, failed ones
+ * too, with stream_close: at any time, even in a callback. No callback follows it. */
+#pragma once
+
+#include "catraca/base/buffer.h"
+#include "catraca/net/loop.h"
+
+#include <openssl/types.h>
+
+struct stream;
+
+struct stream_handler {
+    /* Returns how many bytes it used. The rest is offered again, with more behind it, or on stream_resume.
+     * The owner bounds what it leaves unused. */
+    size_t (*input)(void *owner, slice bytes);
+
+    /* The peer will send no more; writing may still work. */
+    void (*ended)(void *owner);
+
+    /* Nothing more will work. `reason` is for the log. */
+    void (*failed)(void *owner, const char *reason);
+
+    /* Optional: the connection, and its TLS handshake, are complete. */
+    void (*connected)(void *owner);
+
+    /* Optional: output that had to wait is all written. */
+    void (*drained)(void *owner);
+};
+
+struct stream_target {
+    const char *host; /* a name, an address, or a Unix socket's path; copied */
+    uint16_t port;    /* 0 for a Unix socket */
+    SSL_CTX *tls;     /* NULL for plain; the certificate must be `host`'s */
+    int64_t timeout;  /* for resolving, connecting and the handshake together */
+};
+
+/* Resolves without blocking, and tries each address in turn. Output written meanwhile waits.
+ * NULL only when memory is out. */
+MUST_USE struct stream *stream_connect(struct loop *loop, const struct stream_target *target,
+                                       const struct stream_handler *handler, void *owner);
+
+/* Takes over an accepted socket, and closes it on failure. */
+MUST_USE struct stream *stream_adopt(struct loop *loop, int fd, const struct stream_handler *handler,
+                                     void *owner);
+
+void stream_set_handler(struct stream *stream, const struct stream_handler *handler, void *owner);
+
+/* Add to this, then flush. */
+struct buffer *stream_output(struct stream *stream);
+
+/* Writes at once what the socket will take, and the rest as it can. */
+void stream_flush(struct stream *stream);
+
+/* The same, with `bytes` after the output, copied only if they must wait. */
+void stream_write(struct stream *stream, slice bytes);
+
+/* Whether output is waiting for the socket. If so, `drained` will follow. */
+bool stream_is_congested(const struct stream *stream);
+
+/* Stops and restarts `input` and `ended`. */
+void stream_pause(struct stream *stream);
+void stream_resume(struct stream *stream);
+
+/* Tells the peer, once the output is written, that no more will come. */
+void stream_shutdown(struct stream *stream);
+
+/* Drops any output that is still waiting. Accepts NULL. */
+void stream_close(struct stream *stream);

@@ -1,0 +1,66 @@
+/* One request against its limits: what to charge, and what the store's answer means.
+ * Plan, let a store fill in the charges, then judge. A decision lives in the facts' arena and borrows the
+ * conf snapshot. */
+#pragma once
+
+#include "catraca/config/config.h"
+#include "catraca/policy/charge.h"
+
+/* Why limits are being consulted. */
+enum occasion {
+    OCCASION_REQUEST, /* a request on its way upstream */
+    OCCASION_LOOKUP,  /* before a new credential is looked up: checks `counts: invalid-credential` alone */
+    OCCASION_UNAUTHORIZED, /* our own 401: those limits, and the others not keyed by a caller fact */
+    OCCASION_TOOL_CALL,    /* an MCP tools/call: the limits that depend on `class` */
+    OCCASION_MORE_MESSAGES /* the rest of an MCP batch: as REQUEST, without taking another slot */
+};
+
+enum verdict {
+    VERDICT_ALLOWED,
+    VERDICT_REFUSED,
+    VERDICT_UNAVAILABLE, /* the store is away, and a limit is fail-closed */
+};
+
+/* How one limit stands after the charge. Seconds are whole, and rounded up. */
+struct standing {
+    const struct pattern *own;
+    const slice *key; /* the value of each fact in the limit's key */
+    bool refused;     /* or, for a shadow, would have */
+    int64_t count, remaining;
+    int64_t full_in, full_at; /* seconds until, and Unix seconds when, the bucket is full again */
+    int64_t wait;             /* seconds until the same request would fit */
+};
+
+struct decision {
+    size_t count; /* of the limits that apply and are not unlimited, in file order */
+    struct charge *charges;
+    struct standing *standings;
+
+    enum verdict verdict;
+    size_t deciding; /* the index of the limit that answers, unless the verdict is ALLOWED */
+    int64_t retry_after;
+};
+
+/* Each limit is charged `units` times its cost. False when `facts->fault` or `facts->wants_body` is set:
+ * refuse the request, or read its body and plan again. With a count of 0 the verdict is ALLOWED already. */
+MUST_USE bool decision_plan(struct decision *decision, const struct config *config, struct facts *facts,
+                            enum occasion occasion, int64_t units);
+
+void decision_judge(struct decision *decision);
+
+/* The charge that `limit` would make of this request, whether or not its `when` holds. False when the rate is
+ * unlimited, or as for decision_plan. */
+MUST_USE bool charge_plan(struct charge *charge, struct standing *standing, const struct limit_match *match,
+                          struct facts *facts);
+
+/* The same for an operator, who names a bucket by its facts: `given` pairs such as `caller.user` and `ana`.
+ * On false, `error` (in `arena`) says which fact is missing or unknown. */
+MUST_USE bool charge_plan_named(struct charge *charge, const struct limit *limit,
+                                const struct attribute *given, size_t given_count, struct arena *arena,
+                                slice *error);
+
+/* Works out a standing's figures from a counted charge. */
+void standing_measure(struct standing *standing, const struct charge *charge);
+
+/* The slot that a job holds, from its id in any spelling that a path would match. */
+struct slot_name slot_name_of_job(slice id);

@@ -1,0 +1,8 @@
+/* `publish_limits`: tells a caller its limits inside the upstream's own JSON answer. */
+#pragma once
+
+#include "catraca/config/config.h"
+#include "catraca/policy/rewriter.h"
+
+/* Lives in the facts' arena. NULL when memory is out. */
+MUST_USE struct rewriter *publish_create(const struct config *config, struct facts *facts, slice member);

@@ -1,0 +1,51 @@
+/* One worker's client for a Redis: a single node, a Sentinel group or a Cluster, over pipelined links.
+ * It keeps its links up, follows failovers and redirections, and knows when a shard is away.
+ * It belongs to its loop's thread. The URL must outlive it. */
+#pragma once
+
+#include "catraca/config/redis_url.h"
+#include "catraca/net/loop.h"
+
+#include <hiredis/hiredis.h>
+
+struct redis;
+
+/* `reply` lasts for the call. It is NULL when Redis is away, late, or in no state to count, and then the
+ * command is never sent again. An error reply is about the command itself. */
+typedef void redis_callback(void *context, const redisReply *reply);
+
+/* Starts connecting. Calls made before the first attempt ends wait for it, within `timeout`.
+ * Health probes write one short-lived key under `prefix`. */
+MUST_USE struct redis *redis_create(struct loop *loop, const struct redis_url *url, slice prefix,
+                                    int64_t timeout);
+
+/* Calls still waiting get their NULL first. */
+void redis_destroy(struct redis *redis);
+
+/* The Cluster slot of a key, by its hash tag if it has one; 0 on the other topologies. */
+unsigned redis_slot(const struct redis *redis, slice key);
+
+/* Whether the slot's shard is known to be away, so that a call would fail at once. */
+bool redis_is_away(const struct redis *redis, unsigned slot);
+
+/* A command as words; copied. The callback comes once, from the loop, within the timeout. On false (memory is
+ * out, or the queue is full) it does not come. Commands for one slot run in the order sent. */
+MUST_USE bool redis_command(struct redis *redis, unsigned slot, const slice *words, size_t word_count,
+                            redis_callback *callback, void *context);
+
+/* A script runs behind a prelude that sets the local `now` (microseconds, by Redis's clock), and returns
+ * before the script starts once the caller has given up. ARGV[1] is the prelude's; the script's own start
+ * at 2. It lives as long as its client. NULL when memory is out. */
+MUST_USE const struct redis_script *redis_script(struct redis *redis, slice source);
+
+struct redis_eval {
+    const struct redis_script *script;
+    unsigned slot;
+    const slice *keys, *arguments;
+    size_t key_count, argument_count;
+    int64_t deadline; /* by clock_steady; 0 for the timeout from now */
+};
+
+/* As redis_command. */
+MUST_USE bool redis_eval(struct redis *redis, const struct redis_eval *eval, redis_callback *callback,
+                         void *context);

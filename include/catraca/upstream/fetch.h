@@ -1,0 +1,38 @@
+/* One small HTTP request of the gateway's own, with its whole answer: introspection, key sets, the admin API.
+ */
+#pragma once
+
+#include "catraca/config/endpoint.h"
+#include "catraca/http/message.h"
+#include "catraca/net/loop.h"
+
+/* Keeps connections for reuse. It belongs to its loop's thread. */
+struct upstream_pool;
+
+MUST_USE struct upstream_pool *upstream_pool_create(struct loop *loop);
+
+/* Every call and fetch must have ended. */
+void upstream_pool_destroy(struct upstream_pool *pool);
+
+/* All of it is copied. */
+struct fetch_request {
+    const struct endpoint *endpoint;
+    slice method;
+    slice target;                      /* SLICE_NONE for the endpoint's */
+    slice authorization, content_type; /* either may be SLICE_NONE */
+    slice body;
+    size_t max_answer;
+    int64_t timeout; /* for all of it */
+};
+
+/* Both last for the call. `status` is 0 when no whole answer came, and `body` then says why. */
+typedef void fetch_callback(void *context, int status, slice body);
+
+struct fetch;
+
+/* The callback comes once, from the loop, and the fetch is gone with it. NULL when memory is out. */
+MUST_USE struct fetch *fetch_start(struct upstream_pool *pool, const struct fetch_request *request,
+                                   fetch_callback *callback, void *context);
+
+/* No callback follows. */
+void fetch_cancel(struct fetch *fetch);

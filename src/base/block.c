@@ -1,0 +1,44 @@
+#include "catraca/base/block.h"
+
+#include <stdlib.h>
+
+#ifdef CATRACA_SANITIZED
+enum { MAX_SPARES = 0 }; /* recycling would hide a use after free */
+#else
+enum { MAX_SPARES = 4096 };
+#endif
+
+struct spare {
+    struct spare *next;
+};
+
+static _Thread_local struct spare *spares;
+static _Thread_local int spare_count;
+
+void *block_take(void)
+{
+    struct spare *block = spares;
+    if (!block)
+        return malloc(BLOCK_SIZE);
+    spares = block->next;
+    spare_count--;
+    return block;
+}
+
+void block_give(void *block)
+{
+    if (spare_count >= MAX_SPARES) {
+        free(block);
+        return;
+    }
+    struct spare *spare = block;
+    spare->next = spares;
+    spares = spare;
+    spare_count++;
+}
+
+void block_release_spares(void)
+{
+    while (spares)
+        free(block_take());
+}

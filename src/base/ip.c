@@ -1,0 +1,93 @@
+#include "catraca/base/ip.h"
+
+#include <arpa/inet.h>
+
+static const uint8_t v4_prefix[12] = {[10] = 0xff, [11] = 0xff};
+
+struct ip ip_from_v4(const void *four_bytes)
+{
+    struct ip ip;
+    memcpy(ip.bytes, v4_prefix, sizeof v4_prefix);
+    memcpy(ip.bytes + sizeof v4_prefix, four_bytes, 4);
+    return ip;
+}
+
+bool ip_is_v4(const struct ip *ip)
+{
+    return memcmp(ip->bytes, v4_prefix, sizeof v4_prefix) == 0;
+}
+
+bool ip_parse(slice text, struct ip *ip)
+{
+    char terminated[IP_TEXT_SIZE];
+    if (text.length == 0 || text.length >= sizeof terminated || memchr(text.data, '\0', text.length))
+        return false;
+    *slice_put(terminated, text) = '\0';
+    struct in_addr v4;
+    if (inet_pton(AF_INET, terminated, &v4) != 1)
+        return inet_pton(AF_INET6, terminated, ip->bytes) == 1;
+    *ip = ip_from_v4(&v4);
+    return true;
+}
+
+slice ip_format(const struct ip *ip, char storage[static IP_TEXT_SIZE])
+{
+    if (!ip_is_v4(ip))
+        return slice_of(inet_ntop(AF_INET6, ip->bytes, storage, IP_TEXT_SIZE));
+    /* inet_ntop goes through sprintf, and this runs for every request from behind a proxy. */
+    char *at = storage, digits[DECIMAL_SIZE];
+    for (size_t i = sizeof v4_prefix; i < sizeof ip->bytes; i++) {
+        at = slice_put(at, slice_from_integer(ip->bytes[i], digits));
+        *at++ = '.';
+    }
+    *--at = '\0';
+    return slice_between(storage, at);
+}
+
+bool ip_split_authority(slice text, slice *host, int *port)
+{
+    slice rest = text;
+    *port = -1;
+    if (slice_starts_with(text, SLICE("["))) {
+        *host = slice_skip(slice_cut(&rest, ']'), 1);
+        if (!rest.data || slice_cut(&rest, ':').length)
+            return false;
+    } else {
+        *host = slice_cut(&rest, ':');
+        if (rest.length && memchr(rest.data, ':', rest.length)) {
+            *host = text;
+            return true;
+        }
+    }
+    if (!rest.data)
+        return true;
+    int64_t number;
+    if (!slice_to_integer(rest, &number) || number > UINT16_MAX)
+        return false;
+    *port = (int)number;
+    return true;
+}
+
+bool ip_range_parse(slice text, struct ip_range *range)
+{
+    slice address = slice_cut(&text, '/');
+    if (!ip_parse(address, &range->base))
+        return false;
+    int64_t width = memchr(address.data, ':', address.length) ? 128 : 32, bits = width;
+    if (text.data && (!slice_to_integer(text, &bits) || bits > width))
+        return false;
+    range->bits = (unsigned)(128 - width + bits);
+    return true;
+}
+
+bool ip_in_ranges(const struct ip *ip, const struct ip_range *ranges, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t *base = ranges[i].base.bytes;
+        unsigned whole = ranges[i].bits / 8, extra = ranges[i].bits % 8;
+        if (memcmp(ip->bytes, base, whole) == 0 &&
+            (!extra || (ip->bytes[whole] ^ base[whole]) >> (8 - extra) == 0))
+            return true;
+    }
+    return false;
+}

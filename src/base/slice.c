@@ -1,0 +1,54 @@
+#include "catraca/base/slice.h"
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
+
+slice slice_trim(slice text)
+{
+    while (text.length && is_blank(text.data[0]))
+        text = slice_skip(text, 1);
+    while (text.length && is_blank(text.data[text.length - 1]))
+        text.length--;
+    return text;
+}
+
+slice slice_cut(slice *rest, char separator)
+{
+    slice whole = *rest;
+    const char *found = whole.length ? memchr(whole.data, separator, whole.length) : NULL;
+    if (!found) {
+        *rest = SLICE_NONE;
+        return whole;
+    }
+    *rest = slice_between(found + 1, whole.data + whole.length);
+    return slice_between(whole.data, found);
+}
+
+bool slice_to_integer(slice text, int64_t *value)
+{
+    if (text.length == 0 || text.length > 18)
+        return false;
+    int64_t sum = 0;
+    for (size_t i = 0; i < text.length; i++) {
+        if (text.data[i] < '0' || text.data[i] > '9')
+            return false;
+        sum = sum * 10 + (text.data[i] - '0');
+    }
+    *value = sum;
+    return true;
+}
+
+/* Not snprintf: a request writes several numbers, and each call of it costs as much as parsing a head. */
+slice slice_from_integer(int64_t value, char storage[static DECIMAL_SIZE])
+{
+    char *end = storage + DECIMAL_SIZE, *at = end;
+    uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    do
+        *--at = (char)('0' + rest % 10);
+    while (rest /= 10);
+    if (value < 0)
+        *--at = '-';
+    return slice_between(at, end);
+}
