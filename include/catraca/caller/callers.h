@@ -28,7 +28,7 @@ enum caller_status {
     CALLER_VALID,     /* `lookup: none` too */
     CALLER_INVALID,
     CALLER_UNVERIFIED, /* the lookup cannot answer; the identity is as under `lookup: none` */
-    CALLER_AMBIGUOUS,  /* the credential's header is there twice */
+    CALLER_AMBIGUOUS,  /* the credential's header is there twice, or can be read two ways */
     CALLER_NO_MEMORY,
 
     /* From callers_recall only: callers_look_up must follow, or the request be refused. */
@@ -40,13 +40,20 @@ enum caller_status {
 struct caller_query {
     enum caller_status status;
     struct identity identity;
-    void (*done)(struct caller_query *query); /* set it before callers_look_up */
+
+    /* Set these before callers_look_up. Addresses take turns at a lookup that is busy. */
+    void (*done)(struct caller_query *query);
+    struct ip address;
 
     const struct config *config;
     const struct caller_kind *kind;
     slice credential;
     struct digest digest;
     struct arena *arena;
+    struct source *source;
+    struct flight *flight;
+    int64_t asked_at;
+    bool retried;
     STAILQ_ENTRY(caller_query) link;
 };
 
