@@ -1,0 +1,10 @@
+// Run from the top of the checkout: the patterns are relative to it.
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  js.configs.recommended,
+  { files: ["src/**"], languageOptions: { globals: globals.browser } },
+  // Browser scenarios hold functions that run in the page.
+  { files: ["tests/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
+];
