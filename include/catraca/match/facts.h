@@ -48,13 +48,15 @@ enum facts_fault {
 };
 
 struct pattern;
+struct body_member;
 
 struct facts {
     struct arena *arena;
     const struct http_request *request;
-    struct ip address; /* the client's, whole */
-    slice target;      /* to forward: as sent, with plain dot segments resolved */
-    const slice *segments;
+    struct ip address;     /* the client's, whole */
+    slice target;          /* to forward: as sent, with plain dot segments resolved */
+    slice query;           /* what follows the `?`, or SLICE_NONE */
+    const slice *segments; /* of the path: folded, and none empty */
     size_t segment_count;
 
     /* Set by whoever learns them. */
@@ -63,20 +65,31 @@ struct facts {
     struct identity caller;
     slice body; /* SLICE_NONE until it is read */
 
+    /* An operator's FACT=VALUE pairs, normalized. When set, facts_get answers from them alone. */
+    const struct attribute *given;
+    size_t given_count;
+
     /* Set by facts_get, and never cleared by it: ask freely, then check once. */
     enum facts_fault fault;
     bool wants_body; /* a body fact was asked for, and the request has a body that is not read yet */
+
+    /* Remembered by facts_get. */
+    slice address_text;
+    struct body_member *body_members;
 };
 
+/* The fact borrows `text`. */
 MUST_USE bool fact_parse(slice text, struct fact *fact);
 
 /* False, with `fault` set, when the target must be refused. */
 MUST_USE bool facts_init(struct facts *facts, struct arena *arena, const struct http_request *request,
                          const struct ip *address);
 
-/* The fact's value in its one spelling, or SLICE_NONE. `own` is the pattern whose captures come before the
- * route's, or NULL. */
+/* The fact's value in its one spelling; SLICE_NONE when it is missing or empty. `own` is the pattern whose
+ * captures come before the route's, or NULL. */
 slice facts_get(struct facts *facts, const struct fact *fact, const struct pattern *own);
 
 /* The spelling that facts_get would give `value`: for values that come from a conf file or an operator. */
 slice fact_normalize(const struct fact *fact, slice value, struct arena *arena);
+
+bool fact_is_of_caller(const struct fact *fact);

@@ -3,6 +3,20 @@
 
 #include "catraca/match/facts.h"
 
+enum { PATTERN_MAX_SEGMENTS = 64 };
+
+/* A `{name}`, and the literal text after it. */
+struct pattern_variable {
+    slice name, suffix;
+};
+
+/* Literal text, then any variables: `users`, `{id}`, or both, as in OpenAPI's `v{major}.json`. */
+struct pattern_segment {
+    slice prefix;
+    const struct pattern_variable *variables;
+    size_t variable_count;
+};
+
 struct pattern {
     slice text; /* as written: the `route` fact */
     const struct pattern_segment *segments;
@@ -16,3 +30,4 @@ bool pattern_matches(const struct pattern *pattern, const struct facts *facts);
 
 /* The segment that `{name}` took in a path that matches, or SLICE_NONE. */
 slice pattern_capture(const struct pattern *pattern, const struct facts *facts, slice name);
+bool pattern_has_capture(const struct pattern *pattern, slice name);

@@ -12,7 +12,32 @@ struct template_values {
     const struct pattern *own; /* as for facts_get */
 };
 
-struct template;
+/* Where a template's text lands. */
+enum template_context {
+    TEMPLATE_TEXT,
+    TEMPLATE_MARKUP, /* HTML or XML */
+    TEMPLATE_HEADER, /* values are percent-encoded where they are not printable ASCII */
+    TEMPLATE_LABEL,  /* the same for all of the text, and for `"` and `\\`: it can go between quotes as it is
+                      */
+    TEMPLATE_JSON,   /* one JSON string, quotes and all; a lone placeholder keeps its type */
+};
+
+/* Start from a zeroed one. Its parts live in the arena given with them. */
+struct template
+{
+    struct template_part *first, *last;
+};
+
+/* Adds bytes that go out as they are. False when memory is out. */
+MUST_USE bool template_add_raw(struct template *template, struct arena *arena, slice bytes);
+
+/* Adds text with placeholders; `{{name}}` stands for `{name}` itself. On false, `unknown` is a name that is
+ * no placeholder, or SLICE_NONE when memory is out. */
+MUST_USE bool template_add(struct template *template, struct arena *arena, slice text,
+                           enum template_context context, slice *unknown);
+
+/* The placeholders that are not facts, then NULL. */
+extern const char *const template_value_names[];
 
 /* `facts` is NULL for a request that could not be parsed. */
 void template_write(const struct template *template, struct facts *facts,

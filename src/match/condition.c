@@ -1,0 +1,179 @@
+#include "catraca/match/condition.h"
+
+#include "trie.h"
+
+#include <stdlib.h>
+
+enum { FEW_PATTERNS = 4 };
+
+/* Sorted by `first`; `reach` is the highest address in this range or any before it. */
+struct address_span {
+    struct ip first, reach;
+};
+
+static bool add_value(struct criterion *criterion, struct arena *arena, slice value)
+{
+    void **slot = value.data ? table_slot(&criterion->values, arena, value) : NULL;
+    if (slot)
+        *slot = arena; /* any pointer marks it present */
+    return slot != NULL;
+}
+
+bool criterion_of_values(struct criterion *criterion, struct arena *arena, const struct fact *fact,
+                         const slice *values, size_t count)
+{
+    *criterion = (struct criterion){.kind = CRITERION_VALUES, .count = count, .fact = *fact};
+    for (size_t i = 0; i < count; i++)
+        if (!add_value(criterion, arena, fact_normalize(fact, values[i], arena)))
+            return false;
+    bool has_get = fact->kind == FACT_METHOD && table_get(&criterion->values, SLICE("GET"));
+    return !has_get || add_value(criterion, arena, SLICE("HEAD"));
+}
+
+static int compare_addresses(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct ip));
+}
+
+bool criterion_of_ranges(struct criterion *criterion, struct arena *arena, const struct ip_range *ranges,
+                         size_t count)
+{
+    struct address_span *spans = arena_array(arena, count, sizeof *spans);
+    if (!spans)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        spans[i].first = spans[i].reach = ranges[i].base;
+        for (unsigned bit = ranges[i].bits; bit < 128; bit++) {
+            spans[i].first.bytes[bit / 8] &= (uint8_t) ~(0x80U >> bit % 8);
+            spans[i].reach.bytes[bit / 8] |= (uint8_t)(0x80U >> bit % 8);
+        }
+    }
+    qsort(spans, count, sizeof *spans, compare_addresses);
+    for (size_t i = 1; i < count; i++)
+        if (compare_addresses(&spans[i].reach, &spans[i - 1].reach) < 0)
+            spans[i].reach = spans[i - 1].reach;
+    *criterion = (struct criterion){.kind = CRITERION_RANGES, .count = count, .spans = spans};
+    return true;
+}
+
+bool criterion_of_patterns(struct criterion *criterion, struct arena *arena,
+                           const struct pattern *const *patterns, size_t count)
+{
+    *criterion = (struct criterion){.kind = CRITERION_PATTERNS, .count = count, .patterns = patterns};
+    if (count <= FEW_PATTERNS)
+        return true;
+    criterion->trie = arena_array(arena, 1, sizeof *criterion->trie);
+    for (size_t i = 0; i < count; i++) {
+        struct ids *ids = trie_place(criterion->trie, arena, patterns[i]);
+        if (!ids || !ids_add(ids, arena, (uint32_t)i))
+            return false;
+    }
+    return true;
+}
+
+/* When a criterion is tried: what is cheap and cannot fail first, then the path, whose captures others use.
+ */
+static int turn_of(const struct criterion *criterion)
+{
+    if (criterion->kind != CRITERION_VALUES)
+        return 1;
+    switch (criterion->fact.kind) {
+    case FACT_PATH:
+    case FACT_COOKIE:
+        return 2;
+    case FACT_HEADER:
+    case FACT_QUERY:
+        return 3;
+    case FACT_BODY:
+        return 4;
+    default:
+        return 0;
+    }
+}
+
+static int compare_turns(const void *a, const void *b)
+{
+    return turn_of(a) - turn_of(b);
+}
+
+static bool reads_body(const struct clause *clause)
+{
+    const struct criterion *last = clause->count ? &clause->criteria[clause->count - 1] : NULL;
+    return last && last->kind == CRITERION_VALUES && last->fact.kind == FACT_BODY;
+}
+
+bool condition_finish(struct condition *condition, struct arena *arena)
+{
+    struct clause *ordered = arena_array(arena, condition->count, sizeof *ordered), *next = ordered;
+    if (!ordered)
+        return false;
+    for (size_t i = 0; i < condition->count; i++) {
+        struct clause *clause = &condition->clauses[i];
+        qsort(clause->criteria, clause->count, sizeof *clause->criteria, compare_turns);
+        for (size_t j = 0; j < clause->count; j++)
+            if (clause->criteria[j].kind == CRITERION_VALUES)
+                condition->facts |= FACT_BIT(clause->criteria[j].fact.kind);
+        if (!reads_body(clause))
+            *next++ = *clause;
+    }
+    for (size_t i = 0; i < condition->count; i++)
+        if (reads_body(&condition->clauses[i]))
+            *next++ = condition->clauses[i];
+    condition->clauses = ordered;
+    return true;
+}
+
+static bool has_address(const struct criterion *criterion, const struct ip *address)
+{
+    size_t low = 0, high = criterion->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (compare_addresses(&criterion->spans[middle].first, address) <= 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low && compare_addresses(address, &criterion->spans[low - 1].reach) <= 0;
+}
+
+static const struct pattern *first_match(const struct criterion *criterion, struct facts *facts)
+{
+    struct ids found = {0};
+    if (criterion->trie)
+        trie_search(criterion->trie, facts, &found);
+    size_t count = criterion->trie ? found.count : criterion->count;
+    for (size_t i = 0; i < count; i++) {
+        const struct pattern *pattern = criterion->patterns[found.items ? found.items[i] : i];
+        if (pattern_matches(pattern, facts))
+            return pattern;
+    }
+    return NULL;
+}
+
+static bool criterion_holds(const struct criterion *criterion, struct facts *facts,
+                            const struct pattern **own)
+{
+    if (criterion->kind == CRITERION_VALUES)
+        return table_get(&criterion->values, facts_get(facts, &criterion->fact, *own)) != NULL;
+    if (criterion->kind == CRITERION_RANGES)
+        return has_address(criterion, &facts->address);
+    *own = first_match(criterion, facts);
+    return *own != NULL;
+}
+
+bool condition_holds(const struct condition *condition, struct facts *facts, const struct pattern **own)
+{
+    for (size_t i = 0; i < condition->count; i++) {
+        const struct clause *clause = &condition->clauses[i];
+        const struct pattern *pattern = own ? *own : NULL;
+        size_t held = 0;
+        while (held < clause->count && criterion_holds(&clause->criteria[held], facts, &pattern))
+            held++;
+        if (held < clause->count)
+            continue;
+        if (own)
+            *own = pattern;
+        return true;
+    }
+    return false;
+}

@@ -1,0 +1,277 @@
+#include "catraca/match/facts.h"
+
+#include "catraca/match/pattern.h"
+#include "parameters.h"
+#include "path.h"
+#include "spelling.h"
+
+enum { MAX_FACT_LENGTH = 256 };
+
+/* A body is searched once for each name, however many limits ask. */
+struct body_member {
+    slice name, value;
+    enum facts_fault fault;
+    struct body_member *next;
+};
+
+/* Those that end in a dot take a name. */
+static const slice fact_names[] = {
+    [FACT_ADDRESS] = SLICE_INIT("address"),
+    [FACT_METHOD] = SLICE_INIT("method"),
+    [FACT_HOST] = SLICE_INIT("host"),
+    [FACT_CLASS] = SLICE_INIT("class"),
+    [FACT_ROUTE] = SLICE_INIT("route"),
+    [FACT_PATH] = SLICE_INIT("path."),
+    [FACT_HEADER] = SLICE_INIT("header."),
+    [FACT_QUERY] = SLICE_INIT("query."),
+    [FACT_COOKIE] = SLICE_INIT("cookie."),
+    [FACT_BODY] = SLICE_INIT("body."),
+    [FACT_CALLER_KIND] = SLICE_INIT("caller.kind"),
+    [FACT_CALLER_ID] = SLICE_INIT("caller.id"),
+    [FACT_CALLER_ATTRIBUTE] = SLICE_INIT("caller."),
+};
+
+bool fact_parse(slice text, struct fact *fact)
+{
+    if (text.length > MAX_FACT_LENGTH || !http_is_field_value(text))
+        return false;
+    for (size_t kind = 0; kind < COUNT_OF(fact_names); kind++) {
+        slice known = fact_names[kind];
+        bool named = known.data[known.length - 1] == '.';
+        if (named ? !slice_starts_with(text, known) : !slice_equal(text, known))
+            continue;
+        *fact = (struct fact){(enum fact_kind)kind, slice_skip(text, known.length), text};
+        if (kind == FACT_HEADER && slice_equal_nocase(fact->name, SLICE("host")))
+            fact->kind = FACT_HOST;
+        if (kind == FACT_QUERY || kind == FACT_BODY)
+            return fact->name.length && !memchr(text.data, ',', text.length);
+        return !named || http_is_token(fact->name);
+    }
+    return false;
+}
+
+bool fact_is_of_caller(const struct fact *fact)
+{
+    return fact->kind == FACT_CALLER_KIND || fact->kind == FACT_CALLER_ID ||
+           fact->kind == FACT_CALLER_ATTRIBUTE;
+}
+
+bool facts_init(struct facts *facts, struct arena *arena, const struct http_request *request,
+                const struct ip *address)
+{
+    *facts = (struct facts){.arena = arena, .request = request, .address = *address};
+    facts->fault = path_read(facts);
+    return !facts->fault;
+}
+
+static slice spell_address(struct arena *arena, struct ip ip)
+{
+    char text[IP_TEXT_SIZE];
+    if (ip_is_v4(&ip))
+        return arena_copy(arena, ip_format(&ip, text));
+    memset(ip.bytes + 8, 0, 8);
+    return arena_join(arena, (slice[]){ip_format(&ip, text), SLICE("/64")}, 2);
+}
+
+static slice spell_method(struct arena *arena, slice method)
+{
+    size_t i = 0;
+    while (i < method.length && (method.data[i] < 'a' || method.data[i] > 'z'))
+        i++;
+    if (i == method.length)
+        return method;
+    char *upper = arena_take(arena, method.length);
+    for (i = 0; upper && i < method.length; i++)
+        upper[i] =
+            (char)(method.data[i] >= 'a' && method.data[i] <= 'z' ? method.data[i] ^ 0x20 : method.data[i]);
+    return upper ? (slice){upper, method.length} : SLICE_NONE;
+}
+
+static slice spell_host(struct arena *arena, slice authority)
+{
+    slice host;
+    int port;
+    struct ip ip;
+    char text[IP_TEXT_SIZE];
+    bool malformed_port = !ip_split_authority(authority, &host, &port); /* the host is set even so */
+    if (!malformed_port && memchr(host.data, ':', host.length) && ip_parse(host, &ip))
+        return arena_copy(arena, ip_format(&ip, text));
+    host = spelling_fold(arena, host);
+    while (host.length && host.data[host.length - 1] == '.')
+        host.length--;
+    return host;
+}
+
+slice fact_normalize(const struct fact *fact, slice value, struct arena *arena)
+{
+    struct ip_range range;
+    if (!value.length)
+        return value;
+    switch (fact->kind) {
+    case FACT_ADDRESS:
+        return ip_range_parse(value, &range) ? spell_address(arena, range.base) : value;
+    case FACT_METHOD:
+        return spell_method(arena, value);
+    case FACT_HOST:
+        return spell_host(arena, value);
+    case FACT_PATH:
+    case FACT_HEADER:
+    case FACT_QUERY:
+    case FACT_COOKIE:
+    case FACT_BODY:
+        return spelling_of_value(arena, value);
+    default:
+        return value;
+    }
+}
+
+static slice normalized(struct facts *facts, const struct fact *fact, slice value)
+{
+    slice spelled = fact_normalize(fact, value, facts->arena);
+    if (value.data && !spelled.data)
+        facts->fault = FACTS_NO_MEMORY;
+    return spelled;
+}
+
+/* CGI and its heirs read `X_A` as `X-A`. */
+static bool is_same_header(slice a, slice b)
+{
+    if (a.length != b.length)
+        return false;
+    for (size_t i = 0; i < a.length; i++)
+        if (ascii_lower(a.data[i]) != ascii_lower(b.data[i]) &&
+            !((a.data[i] == '_' && b.data[i] == '-') || (a.data[i] == '-' && b.data[i] == '_')))
+            return false;
+    return true;
+}
+
+static slice find_header(struct facts *facts, slice name)
+{
+    const struct http_headers *headers = &facts->request->headers;
+    slice value = SLICE_NONE;
+    for (uint32_t i = 0; i < headers->count; i++) {
+        if (!is_same_header(headers->items[i].name, name))
+            continue;
+        if (value.data)
+            facts->fault = FACTS_AMBIGUOUS;
+        else
+            value = headers->items[i].value;
+    }
+    return value;
+}
+
+/* The exact name comes first, or a decoy in another case would hide it from us and not from the upstream. */
+static slice find_cookie(struct facts *facts, slice name)
+{
+    const struct http_headers *headers = &facts->request->headers;
+    slice value = http_headers_cookie(headers, name);
+    for (uint32_t i = 0; !value.data && i < headers->count; i++) {
+        slice rest = headers->items[i].field == HTTP_COOKIE ? headers->items[i].value : SLICE_NONE;
+        while (rest.data) {
+            slice pair = slice_cut(&rest, ';'), spelled = slice_trim(slice_cut(&pair, '='));
+            slice folded = spelling_fold(facts->arena, spelled);
+            if (!folded.data)
+                facts->fault = FACTS_NO_MEMORY;
+            if (pair.data && slice_equal_nocase(folded, name))
+                return http_headers_cookie(headers, spelled);
+        }
+    }
+    return value;
+}
+
+static struct search search_for(struct facts *facts, slice name)
+{
+    struct search search = {.arena = facts->arena};
+    search.name = search_spell_name(&search, name);
+    return search;
+}
+
+static slice find_parameter(struct facts *facts, slice name)
+{
+    struct search search = search_for(facts, name);
+    search_urlencoded(&search, facts->query);
+    if (search.fault)
+        facts->fault = search.fault;
+    return search.value;
+}
+
+static slice find_member(struct facts *facts, const struct fact *fact)
+{
+    if (!facts->body.length) {
+        facts->wants_body |= !facts->body.data && facts->request->body_length != 0;
+        return SLICE_NONE;
+    }
+    struct body_member *member = facts->body_members;
+    while (member && !slice_equal(member->name, fact->name))
+        member = member->next;
+    if (!member && (member = arena_take(facts->arena, sizeof *member))) {
+        struct search search = search_for(facts, fact->name);
+        search_body(&search, facts->body, &facts->request->headers);
+        *member = (struct body_member){fact->name, normalized(facts, fact, search.value), search.fault,
+                                       facts->body_members};
+        facts->body_members = member;
+    }
+    if (!member || member->fault)
+        facts->fault = member ? member->fault : FACTS_NO_MEMORY;
+    return member ? member->value : SLICE_NONE;
+}
+
+static slice find_capture(const struct facts *facts, const struct pattern *own, slice name)
+{
+    slice capture = own ? pattern_capture(own, facts, name) : SLICE_NONE;
+    return capture.data || !facts->route ? capture : pattern_capture(facts->route, facts, name);
+}
+
+static slice find_attribute(const struct attribute *attributes, size_t count, slice name)
+{
+    for (size_t i = 0; i < count; i++)
+        if (slice_equal_nocase(attributes[i].name, name))
+            return attributes[i].value;
+    return SLICE_NONE;
+}
+
+static slice find(struct facts *facts, const struct fact *fact, const struct pattern *own)
+{
+    switch (fact->kind) {
+    case FACT_ADDRESS:
+        if (!facts->address_text.data)
+            facts->address_text = spell_address(facts->arena, facts->address);
+        if (!facts->address_text.data)
+            facts->fault = FACTS_NO_MEMORY;
+        return facts->address_text;
+    case FACT_METHOD:
+        return normalized(facts, fact, facts->request->method);
+    case FACT_HOST:
+        return normalized(facts, fact, facts->request->host);
+    case FACT_CLASS:
+        return facts->class;
+    case FACT_ROUTE:
+        return facts->route ? facts->route->text : SLICE_NONE;
+    case FACT_PATH:
+        return normalized(facts, fact, find_capture(facts, own, fact->name));
+    case FACT_HEADER:
+        return normalized(facts, fact, find_header(facts, fact->name));
+    case FACT_QUERY:
+        return normalized(facts, fact, find_parameter(facts, fact->name));
+    case FACT_COOKIE:
+        return normalized(facts, fact, find_cookie(facts, fact->name));
+    case FACT_BODY:
+        return find_member(facts, fact);
+    case FACT_CALLER_KIND:
+        return facts->caller.kind;
+    case FACT_CALLER_ID:
+        return facts->caller.id;
+    case FACT_CALLER_ATTRIBUTE:
+        return find_attribute(facts->caller.attributes, facts->caller.attribute_count, fact->name);
+    }
+    return SLICE_NONE;
+}
+
+slice facts_get(struct facts *facts, const struct fact *fact, const struct pattern *own)
+{
+    slice value =
+        facts->given ? find_attribute(facts->given, facts->given_count, fact->text) : find(facts, fact, own);
+    if (value.length)
+        return value;
+    return fact->kind == FACT_CALLER_KIND ? SLICE("anonymous") : SLICE_NONE;
+}

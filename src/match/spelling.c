@@ -1,0 +1,102 @@
+#include "spelling.h"
+
+#include <locale.h>
+#include <sodium.h>
+#include <wchar.h>
+#include <wctype.h>
+
+static locale_t unicode;
+
+__attribute__((constructor)) static void load_unicode(void)
+{
+    unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+}
+
+/* By way of the upper case, so that letters with two lower forms, such as sigma, meet in one. */
+static slice lower_unicode(struct arena *arena, slice text)
+{
+    char *lowered = arena_take(arena, text.length * 2), *at = lowered;
+    if (!lowered)
+        return SLICE_NONE;
+    locale_t previous = uselocale(unicode);
+    while (text.length) {
+        wchar_t letter;
+        size_t size = mbrtowc(&letter, text.data, text.length, &(mbstate_t){0});
+        if (size >= 2 && size <= 4) {
+            at += wcrtomb(at, (wchar_t)towlower(towupper((wint_t)letter)), &(mbstate_t){0});
+        } else {
+            *at++ = text.data[0];
+            size = 1;
+        }
+        text = slice_skip(text, size);
+    }
+    uselocale(previous);
+    return slice_between(lowered, at);
+}
+
+/* Whether the text before `end` closes with `%XX`; if so, sets the byte that it stands for. */
+static bool ends_with_escape(const char *start, const char *end, unsigned char *byte)
+{
+    return end - start >= 3 && end[-3] == '%' && sodium_hex2bin(byte, 1, end - 2, 2, NULL, NULL, NULL) == 0;
+}
+
+slice spelling_fold(struct arena *arena, slice text)
+{
+    size_t plain = 0;
+    while (plain < text.length && spelling_is_plain(text.data[plain]))
+        plain++;
+    if (plain == text.length)
+        return text;
+    char *folded = arena_take(arena, text.length);
+    if (!folded)
+        return SLICE_NONE;
+    char *at = slice_put(folded, slice_first(text, plain));
+    bool ascii = true;
+    for (size_t i = plain; i < text.length; i++) {
+        *at++ = ascii_lower(text.data[i]);
+        for (unsigned char byte; ends_with_escape(folded, at, &byte);) {
+            at -= 2;
+            at[-1] = ascii_lower((char)byte);
+        }
+        ascii &= (unsigned char)at[-1] < 0x80;
+    }
+    return ascii ? slice_between(folded, at) : lower_unicode(arena, slice_between(folded, at));
+}
+
+slice spelling_of_value(struct arena *arena, slice text)
+{
+    text = spelling_fold(arena, text);
+    while (text.length && (unsigned char)text.data[0] <= ' ')
+        text = slice_skip(text, 1);
+    while (text.length && (unsigned char)text.data[text.length - 1] <= ' ')
+        text.length--;
+    return text;
+}
+
+slice spelling_of_name(struct arena *arena, slice text)
+{
+    text = spelling_of_value(arena, text);
+    if (!text.length || !memchr(text.data, '[', text.length))
+        return text;
+    char *dotted = arena_take(arena, text.length), *at = dotted;
+    if (!dotted)
+        return SLICE_NONE;
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] != ']')
+            *at++ = (char)(text.data[i] == '[' ? '.' : text.data[i]);
+    while (at > dotted && at[-1] == '.')
+        at--;
+    return slice_between(dotted, at);
+}
+
+slice spelling_replace(struct arena *arena, slice text, char from, char to)
+{
+    if (!text.length || !memchr(text.data, from, text.length))
+        return text;
+    char *copy = arena_take(arena, text.length);
+    if (!copy)
+        return SLICE_NONE;
+    for (size_t i = 0; i < text.length; i++)
+        copy[i] = (char)(text.data[i] == from ? to : text.data[i]);
+    return (slice){copy, text.length};
+}
