@@ -21,24 +21,34 @@ enum verdict {
     VERDICT_UNAVAILABLE, /* the store is away, and a limit is fail-closed */
 };
 
+enum { UNAVAILABLE_RETRY_AFTER = 60 }; /* seconds */
+
 /* How one limit stands after the charge. Seconds are whole, and rounded up. */
 struct standing {
+    /* Set by planning. */
     const struct pattern *own;
-    const slice *key; /* the value of each fact in the limit's key */
-    bool refused;     /* or, for a shadow, would have */
+    const slice *key;    /* the value of each fact in the limit's key */
+    const bool *missing; /* for each: the request lacks it, and the value is the address */
+    slice rate_value;    /* of `rate_by`, or SLICE_NONE */
+    int64_t cost;        /* of this request, even where its answer decides whether it is charged */
+
+    /* Set by judging. */
+    bool refused; /* or, for a shadow, would have */
     int64_t count, remaining;
     int64_t full_in, full_at; /* seconds until, and Unix seconds when, the bucket is full again */
-    int64_t wait;             /* seconds until the same request would fit */
+    int64_t wait;             /* microseconds until the same request would fit */
 };
 
 struct decision {
     size_t count; /* of the limits that apply and are not unlimited, in file order */
     struct charge *charges;
     struct standing *standings;
+    bool cross_origin; /* the request comes from an origin that `cors` allows */
+    bool preflight;    /* and is its preflight: the buckets are twins that only preflights use */
 
     enum verdict verdict;
-    size_t deciding; /* the index of the limit that answers, unless the verdict is ALLOWED */
-    int64_t retry_after;
+    size_t deciding;     /* the index of the limit that answers, unless the verdict is ALLOWED */
+    int64_t retry_after; /* seconds */
 };
 
 /* Each limit is charged `units` times its cost. False when `facts->fault` or `facts->wants_body` is set:
@@ -54,7 +64,8 @@ MUST_USE bool charge_plan(struct charge *charge, struct standing *standing, cons
                           struct facts *facts);
 
 /* The same for an operator, who names a bucket by its facts: `given` pairs such as `caller.user` and `ana`.
- * On false, `error` (in `arena`) says which fact is missing or unknown. */
+ * They may include `path`, and any fact that `rate_by`, `rate_from` or an override reads. `address` stands in
+ * for a key fact that is not given. The action is READ. On false, `error` (in `arena`) says what is wrong. */
 MUST_USE bool charge_plan_named(struct charge *charge, const struct limit *limit,
                                 const struct attribute *given, size_t given_count, struct arena *arena,
                                 slice *error);
@@ -64,3 +75,6 @@ void standing_measure(struct standing *standing, const struct charge *charge);
 
 /* The slot that a job holds, from its id in any spelling that a path would match. */
 struct slot_name slot_name_of_job(slice id);
+
+/* A rate's period as headers and replies give it: in whole seconds, rounded up. */
+int64_t rate_window_seconds(const struct rate *rate);

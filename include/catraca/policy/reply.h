@@ -15,7 +15,8 @@ void reply_add_quota_headers(const struct reply_context *context, struct http_he
 
 /* Fills `response` (zeroed, but for its headers' arena) and `body`: status, Content-Type, the reply's own
  * headers, quota headers, and Retry-After where it is due. `status` is that of the occasion, and `reason` a
- * word such as `bad_request`. False when memory is out. */
+ * word such as `bad_request`. A preflight gets a 204 instead, so that its browser sends the real request and
+ * can read what happens to that. False when memory is out. */
 MUST_USE bool reply_render(const struct reply *reply, int status, slice reason,
                            const struct reply_context *context, struct http_response *response, slice *body);
 
@@ -24,4 +25,5 @@ MUST_USE bool reply_render(const struct reply *reply, int status, slice reason,
 void reply_add_cors_headers(const struct config *config, const struct http_request *request, bool own,
                             struct http_headers *headers);
 
+/* A bodiless OPTIONS with Origin and Access-Control-Request-Method. */
 bool request_is_preflight(const struct http_request *request);
