@@ -5,6 +5,8 @@
 
 #include <openssl/types.h>
 
+enum { REDIS_MAX_ADDRESSES = 16, REDIS_HOST_SIZE = 256 };
+
 enum redis_topology { REDIS_SINGLE, REDIS_SENTINEL, REDIS_CLUSTER };
 
 struct redis_address {
