@@ -146,3 +146,15 @@ slice http_headers_media_type(const struct http_headers *headers)
     slice value = http_headers_get(headers, HTTP_CONTENT_TYPE);
     return slice_trim(slice_cut(&value, ';'));
 }
+
+void http_trailers_restrict(struct http_headers *trailers)
+{
+    http_headers_remove(trailers, ~HTTP_FIELD(HTTP_OTHER));
+}
+
+bool http_headers_content_length(const struct http_headers *headers, int64_t *length)
+{
+    slice value = http_headers_get(headers, HTTP_CONTENT_LENGTH);
+    return !value.data ||
+           (!(headers->repeated & HTTP_FIELD(HTTP_CONTENT_LENGTH)) && slice_to_integer(value, length));
+}

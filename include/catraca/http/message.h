@@ -102,3 +102,13 @@ bool http_list_has(slice list, slice token);
 bool http_method_is_idempotent(slice method);
 bool http_response_has_body(int status, slice request_method);
 slice http_status_reason(int status);
+
+/* What every protocol asks of a request once its head is read: checks the method, target and host, moves Host
+ * out of the headers, and reads Content-Length and Expect. Returns 0, or the status to refuse it with. */
+MUST_USE int http_request_complete(struct http_request *request);
+
+/* Keeps only the trailers that could not pass for a header that the gateway acts on. */
+void http_trailers_restrict(struct http_headers *trailers);
+
+/* Reads Content-Length into `length`, unless there is none. False when it is malformed or repeated. */
+MUST_USE bool http_headers_content_length(const struct http_headers *headers, int64_t *length);

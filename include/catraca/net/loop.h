@@ -12,11 +12,14 @@ struct loop;
 
 MUST_USE struct loop *loop_create(void);
 
-/* Runs the tasks still queued, then frees the loop. */
+/* Runs the tasks still queued, then frees the loop. Accepts NULL. */
 void loop_destroy(struct loop *loop);
 
 /* Runs until a callback sets `*done`. Commands and tests use it to wait for one result. */
 void loop_run_until(struct loop *loop, const bool *done);
+
+/* Runs the tasks that are queued, and those that they queue. For winding down, outside loop_run_until. */
+void loop_run_tasks(struct loop *loop);
 
 struct event_base *loop_base(const struct loop *loop);
 

@@ -44,6 +44,10 @@ MUST_USE struct stream *stream_connect(struct loop *loop, const struct stream_ta
 MUST_USE struct stream *stream_adopt(struct loop *loop, int fd, const struct stream_handler *handler,
                                      void *owner);
 
+/* Answers a TLS handshake in what `input` has not used, and all that follows. Call it from `input`, or first.
+ */
+MUST_USE bool stream_accept_tls(struct stream *stream, SSL_CTX *context);
+
 void stream_set_handler(struct stream *stream, const struct stream_handler *handler, void *owner);
 
 /* Add to this, then flush. */
@@ -55,6 +59,9 @@ void stream_flush(struct stream *stream);
 /* The same, with `bytes` after the output, copied only if they must wait. */
 void stream_write(struct stream *stream, slice bytes);
 
+/* As stream_write; but a few bytes wait for the end of the turn, to share a packet with what follows. */
+void stream_queue(struct stream *stream, slice bytes);
+
 /* Whether output is waiting for the socket. If so, `drained` will follow. */
 bool stream_is_congested(const struct stream *stream);
 
@@ -64,6 +71,20 @@ void stream_resume(struct stream *stream);
 
 /* Tells the peer, once the output is written, that no more will come. */
 void stream_shutdown(struct stream *stream);
+
+/* Each of these three asks the kernel. */
+bool stream_is_quiet(const struct stream *stream); /* nothing to read, not even an end */
+bool stream_was_reset(const struct stream *stream);
+int64_t stream_send_silence(const struct stream *stream); /* since the peer last took any bytes */
+
+/* Whether the name that it was connected by has stopped naming its peer. */
+bool stream_is_outdated(const struct stream *stream);
+
+/* After a connect has `failed`: its errno, or 0 when the name or the handshake was at fault. */
+int stream_error(const struct stream *stream);
+
+/* As stream_close, but the peer sees a reset rather than an orderly end. */
+void stream_abort(struct stream *stream);
 
 /* Drops any output that is still waiting. Accepts NULL. */
 void stream_close(struct stream *stream);

@@ -1,0 +1,23 @@
+/* What the rest of this folder keeps in a loop. */
+#pragma once
+
+#include "catraca/net/loop.h"
+
+enum {
+    READ_SIZE = 256 * 1024,
+    /* What READ_SIZE bytes can decrypt to, with a record begun earlier. */
+    DECRYPTED_SIZE = READ_SIZE + 32 * 1024,
+};
+
+struct loop {
+    struct event_base *base;
+    TAILQ_HEAD(, task) tasks;
+    int64_t now; /* 0 until someone asks in this turn */
+    bool running;
+    int posts[2]; /* a pipe */
+    struct event posted;
+    struct resolver *resolver; /* made when a name is first needed */
+
+    /* Every stream reads into these, and keeps only what its owner leaves. */
+    char received[READ_SIZE], decrypted[DECRYPTED_SIZE];
+};
