@@ -24,6 +24,7 @@ pytest.register_assert_rewrite("harness")
 from harness import Authority, Gateway, Origin, RawOrigin, RedisServer  # noqa: E402
 from harness.client import TRANSPORTS  # noqa: E402
 from harness.gateway import run_command  # noqa: E402
+from harness.name_server import NameServer  # noqa: E402
 from harness.ports import release_ports  # noqa: E402
 
 
@@ -78,6 +79,14 @@ def origin(origins):
 def raw_origin(cleanup):
     """A RawOrigin. In a scenario that asks for it, it is the upstream in place of `origin`."""
     server = RawOrigin()
+    cleanup.callback(server.close)
+    return server
+
+
+@pytest.fixture
+def name_server(cleanup):
+    """A NameServer."""
+    server = NameServer()
     cleanup.callback(server.close)
     return server
 

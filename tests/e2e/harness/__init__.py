@@ -2,6 +2,7 @@
 
 from .client import Client
 from .gateway import ROOT, Gateway
+from .load import Load
 from .message import Headers, Request, Response
 from .origin import Origin, RawOrigin, Reply
 from .pki import Authority, Certificate
@@ -11,7 +12,7 @@ from .waiting import PATIENCE, in_parallel, wait_until, window_room
 from .wire import Wire
 
 __all__ = [
-    "Authority", "Certificate", "Client", "Gateway", "Headers", "Origin", "PATIENCE", "ROOT", "RawOrigin",
-    "RedisServer", "Reply", "Request", "Response", "Wire", "free_port", "in_parallel", "wait_until",
-    "window_room",
+    "Authority", "Certificate", "Client", "Gateway", "Headers", "Load", "Origin", "PATIENCE", "ROOT",
+    "RawOrigin", "RedisServer", "Reply", "Request", "Response", "Wire", "free_port", "in_parallel",
+    "wait_until", "window_room",
 ]

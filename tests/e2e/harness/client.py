@@ -20,6 +20,7 @@ class Client:
     def __init__(self, port, transport="h1", authority=None):
         self.port = port
         self.transport = transport
+        self.authority = authority
         self.address = f"127.0.0.1:{port}"
         self.scheme = "https" if transport.endswith("-tls") else "http"
         self.url = f"{self.scheme}://{self.address}"

@@ -41,7 +41,6 @@ class Gateway(Client):
         self.env = {"LISTEN": self.address} | env
         self.process = None
         self.conf_path = directory / "catraca.yaml"
-        self._certificate = authority.localhost
         self._log = directory / "stderr"
         self._stdout = directory / "stdout"
         self._log.touch()
@@ -80,17 +79,17 @@ class Gateway(Client):
             if not re.search(rf"^{key}:", text, re.MULTILINE):
                 text += f"\n{key}: {value}\n"
         if self.scheme == "https":
-            listen = f"listen: {{address: '{self.address}', tls: {self._certificate.yaml}}}"
+            listen = f"listen: {{address: '{self.address}', tls: {self.authority.localhost.yaml}}}"
             text = PLAIN_LISTEN.sub(listen, text)
         self.conf_path.write_text(text)
 
-    def start(self, *args, wait=True, **popen_options):
+    def start(self, *args, wait=True, launcher=(), **popen_options):
         """Runs `catraca run -c FILE`, or `catraca run ARGS`. It may be started again once it has stopped."""
         started = len(self.log_lines(" info ready"))
-        command = [BINARY, "run", *map(str, args or ("-c", self.conf_path))]
+        command = [*launcher, BINARY, "run", *map(str, args or ("-c", self.conf_path))]
         with self._log.open("a") as log, self._stdout.open("a") as stdout:
-            options = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": log} | popen_options
-            self.process = subprocess.Popen(command, env=environment(self.env), cwd=self.directory, **options)
+            options = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": log, "cwd": self.directory}
+            self.process = subprocess.Popen(command, env=environment(self.env), **options | popen_options)
         if wait:
             self.wait_log(" info ready", started + 1)
         return self

@@ -40,10 +40,10 @@ class RawOrigin:
         server.send("HTTP/1.1 204 No Content\\r\\n\\r\\n")
     """
 
-    def __init__(self, port=None):
+    def __init__(self, port=None, host="127.0.0.1"):
         self.port = port or free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-        self.listener = socket.create_server(("127.0.0.1", self.port), backlog=1024)
+        self.url = f"http://{host}:{self.port}"
+        self.listener = socket.create_server((host, self.port), backlog=1024)
         self.wires = []
 
     def accept(self, timeout=PATIENCE):
@@ -69,8 +69,8 @@ class Origin(RawOrigin):
     `tls` is a server's SSLContext: `authority.issue("localhost").server_context()`.
     """
 
-    def __init__(self, port=None, tls=None):
-        super().__init__(port)
+    def __init__(self, port=None, tls=None, host="127.0.0.1"):
+        super().__init__(port, host)
         if tls:
             self.url = f"https://localhost:{self.port}"
         self.requests = []
