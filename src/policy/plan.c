@@ -53,7 +53,8 @@ static void choose_terms(struct charge *charge, struct standing *standing, struc
         replace_count(&charge->rate, facts_get(facts, limit->rate_from, standing->own));
     for (size_t i = 0; i < limit->override_count; i++) {
         const struct override *override = &limit->overrides[i];
-        if (!condition_holds(override->when, facts, NULL))
+        const struct pattern *own = standing->own;
+        if (!condition_holds(override->when, facts, &own))
             continue;
         if (override->rate)
             charge->rate = *override->rate;
@@ -86,7 +87,7 @@ static void choose_action(struct charge *charge, struct standing *standing, enum
     }
 }
 
-/* An empty value is a missing one: else all who sent it would share a bucket. False when memory is out. */
+/* False when memory is out. */
 static bool read_key(struct standing *standing, const struct limit *limit, struct facts *facts)
 {
     static const struct fact address = {.kind = FACT_ADDRESS, .text = SLICE_INIT("address")};
