@@ -15,11 +15,12 @@ struct redis;
 typedef void redis_callback(void *context, const redisReply *reply);
 
 /* Starts connecting. Calls made before the first attempt ends wait for it, within `timeout`.
- * Health probes write one short-lived key under `prefix`. */
+ * Time in which this thread was held up counts against no timeout. Health probes name a key under `prefix`,
+ * but leave none. The client logs outages and lost calls itself. */
 MUST_USE struct redis *redis_create(struct loop *loop, const struct redis_url *url, slice prefix,
                                     int64_t timeout);
 
-/* Calls still waiting get their NULL first. */
+/* Calls still waiting get their NULL first. Not from one of the client's own callbacks. Accepts NULL. */
 void redis_destroy(struct redis *redis);
 
 /* The Cluster slot of a key, by its hash tag if it has one; 0 on the other topologies. */
@@ -28,8 +29,14 @@ unsigned redis_slot(const struct redis *redis, slice key);
 /* Whether the slot's shard is known to be away, so that a call would fail at once. */
 bool redis_is_away(const struct redis *redis, unsigned slot);
 
+/* Whether any shard is. The watcher hears, from the loop, each time that this changes. */
+bool redis_any_away(const struct redis *redis);
+typedef void redis_watcher(void *context, bool away);
+void redis_watch(struct redis *redis, redis_watcher *watcher, void *context);
+
 /* A command as words; copied. The callback comes once, from the loop, within the timeout. On false (memory is
- * out, or the queue is full) it does not come. Commands for one slot run in the order sent. */
+ * out, or the queue is full) it does not come. Commands for one slot are sent in order, and again in
+ * order if Redis turns them back unrun; only one that was already in flight can pass such a command. */
 MUST_USE bool redis_command(struct redis *redis, unsigned slot, const slice *words, size_t word_count,
                             redis_callback *callback, void *context);
 

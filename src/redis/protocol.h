@@ -1,0 +1,51 @@
+/* What goes to Redis and comes back: commands as bytes, the kinds of error, addresses and key slots. */
+#pragma once
+
+#include "catraca/base/buffer.h"
+#include "catraca/config/redis_url.h"
+
+#include <hiredis/hiredis.h>
+
+enum { CLUSTER_SLOTS = 16384 };
+
+struct node_address {
+    char host[REDIS_HOST_SIZE];
+    uint16_t port; /* 0 for a Unix socket */
+};
+
+/* False if `host` cannot be a host, or `port` a TCP port. */
+MUST_USE bool node_address_set(struct node_address *address, slice host, int64_t port);
+struct node_address node_address_from_url(const struct redis_address *address);
+bool node_address_equal(const struct node_address *a, const struct node_address *b);
+
+unsigned protocol_key_slot(slice key);
+
+/* A command is a count, then that many words. `to` has room for protocol_words_size bytes. */
+void protocol_add_count(struct buffer *output, size_t count);
+void protocol_add_words(struct buffer *output, const slice *words, size_t count);
+size_t protocol_words_size(const slice *words, size_t count);
+char *protocol_put_words(char *to, const slice *words, size_t count);
+
+/* These two accept NULL and replies of any type, and give SLICE_NONE or NULL for what is not there. */
+slice reply_text(const redisReply *reply);
+const redisReply *reply_element(const redisReply *reply, size_t index);
+
+/* Redis's two-part time, in microseconds. */
+MUST_USE bool protocol_time(slice seconds, slice microseconds, int64_t *time);
+
+enum reply_kind {
+    REPLY_ANSWER,    /* a value, or an error about the command itself */
+    REPLY_UNFIT,     /* the node is in no state to count */
+    REPLY_UNSERVED,  /* no node has the slot */
+    REPLY_LATE,      /* from the prelude */
+    REPLY_NO_SCRIPT, /* after this and the kinds around it, the command has not run */
+    REPLY_MOVED,
+    REPLY_ASK,
+    REPLY_TRY_AGAIN,
+};
+
+enum reply_kind reply_kind(const redisReply *reply);
+
+/* Where a MOVED or ASK from `sender` points. */
+MUST_USE bool reply_redirection(const redisReply *reply, const struct node_address *sender,
+                                struct node_address *target);

@@ -1,0 +1,39 @@
+/* One primary: its link, kept up and probed, whether it is away, and what its clock reads.
+ * Its map owns it. */
+#pragma once
+
+#include "link.h"
+
+enum shard_state {
+    SHARD_DIALLING, /* for the first time, or after a drop: calls wait */
+    SHARD_UP,
+    SHARD_AWAY, /* calls fail at once */
+};
+
+struct shard {
+    struct slot_map *map;
+    LIST_ENTRY(shard) sibling;
+    struct node_address address;
+    size_t slots, guests; /* it is kept while it has either; a guest is a call that ASK sent here */
+    enum shard_state state;
+    struct link link;
+    struct timer next_probe;
+    int64_t dialled_at, probed_at;
+    bool probing;
+    struct link_request selection, memory, role, write, time;
+    int64_t probe_tag;
+    unsigned probe_slot;
+    bool clock_known;
+    int64_t clock_offset; /* Redis's clock less clock_steady; if anything, too low */
+    const char *losses;   /* why calls were lost since the last probe, or NULL; a literal */
+};
+
+/* Dials from the loop. NULL when memory is out. */
+MUST_USE struct shard *shard_create(struct slot_map *map, const struct node_address *address);
+void shard_destroy(struct shard *shard);
+
+/* A call's reply showed that the shard cannot count. */
+void shard_mark_unfit(struct shard *shard, const redisReply *reply);
+
+/* Redis's clock read `time` in a command that was sent at `sent_at`, by clock_steady, and is answered now. */
+void shard_observe_clock(struct shard *shard, int64_t time, int64_t sent_at);
