@@ -3,6 +3,8 @@
 
 #include "json_scan.h"
 
+#include <stdlib.h>
+
 slice utf8_take(slice *text)
 {
     const unsigned char *bytes = (const unsigned char *)text->data;
@@ -113,6 +115,18 @@ slice json_span_text(slice span, struct arena *arena)
     while (inside.length)
         at = slice_put(at, take_character(&inside, storage));
     return (slice){text, length};
+}
+
+bool json_span_number(slice text, double *number)
+{
+    char copy[300 + 1];
+    slice span = text.length < sizeof copy ? json_span_parse(text) : SLICE_NONE;
+    if (!span.data)
+        return false;
+    *slice_put(copy, span) = '\0';
+    char *end;
+    *number = strtod(copy, &end);
+    return !*end;
 }
 
 bool json_span_equals(slice span, slice text)

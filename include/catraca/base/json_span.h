@@ -52,6 +52,9 @@ static inline bool json_span_is_container(slice span)
  * It is copied to `arena` only if it must change, and is SLICE_NONE if memory is then out. */
 MUST_USE slice json_span_text(slice span, struct arena *arena);
 
+/* False if the text is not a JSON number, or is over 300 bytes long. */
+MUST_USE bool json_span_number(slice text, double *number);
+
 /* Whether json_span_text would give `text`. */
 bool json_span_equals(slice span, slice text);
 

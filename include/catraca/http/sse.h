@@ -3,8 +3,6 @@
 
 #include "catraca/base/slice.h"
 
-#define SSE_MEDIA_TYPE "text/event-stream"
-
 /* Zeroed at the start of a stream. */
 struct sse_reader {
     enum { SSE_IN_BOM, SSE_IN_NAME, SSE_AFTER_COLON, SSE_IN_DATA, SSE_IN_OTHER } state;

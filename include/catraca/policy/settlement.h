@@ -3,14 +3,25 @@
  * A settlement and its charges live in the facts' arena; settlement_close frees what it holds besides. */
 #pragma once
 
-#include "catraca/policy/decision.h"
+#include "catraca/policy/mcp.h"
 
 struct settlement;
 
-/* For a request that was let through under `decision`. `*settlement` stays NULL when nothing can be owed,
- * which takes next to no time to find out. False when memory is out. */
+/* `*settlement` is NULL, and stays so when nothing can be owed, which takes next to no time to find out.
+ * The decision is borrowed, and owes only if it is allowed. Open before charging it, so that running out of
+ * memory (false) cannot strand a slot. */
 MUST_USE bool settlement_open(struct settlement **settlement, const struct config *config,
                               struct facts *facts, struct decision *decision);
+
+/* The same for a further decision on an MCP request: on one `call`, or (NULL) on the rest of its batch. */
+MUST_USE bool settlement_add(struct settlement **settlement, struct arena *arena, struct decision *decision,
+                             const struct mcp_message *call);
+
+/* The answer will hold the responses to `batch`, and is read as such. */
+void settlement_expect_mcp(struct settlement *settlement, const struct mcp_batch *batch);
+
+/* No byte of the request reached an upstream, so it started no job. Call it before settlement_at_end. */
+void settlement_cancel(struct settlement *settlement);
 
 /* Whether the upstream must be asked for a whole, uncompressed body. */
 bool settlement_reads_body(const struct settlement *settlement);
@@ -31,3 +42,6 @@ void settlement_read(struct settlement *settlement, slice body);
 size_t settlement_at_end(struct settlement *settlement, struct charge **charges);
 
 void settlement_close(struct settlement *settlement);
+
+/* Makes `decision` show what a later charge found, if it has that charge's bucket. */
+void settlement_show(struct decision *decision, const struct charge *later);

@@ -1,0 +1,43 @@
+#include "answer.h"
+
+#include "catraca/base/clock.h"
+#include "catraca/base/log.h"
+
+bool answer_succeeded(const struct http_response *response)
+{
+    return response->status / 100 == 2;
+}
+
+bool answer_is_events(const struct http_response *response)
+{
+    return slice_equal_nocase(http_headers_media_type(&response->headers), SLICE("text/event-stream"));
+}
+
+bool answer_is_json(const struct http_response *response)
+{
+    slice type = http_headers_media_type(&response->headers), suffix = type;
+    slice_cut(&suffix, '+');
+    return slice_equal_nocase(type, SLICE("application/json")) || slice_equal_nocase(suffix, SLICE("json"));
+}
+
+bool answer_is_readable(const struct http_response *response)
+{
+    static struct log_gate gate;
+    slice coding = http_headers_get(&response->headers, HTTP_CONTENT_ENCODING);
+    if (!coding.length || slice_equal_nocase(coding, SLICE("identity")))
+        return true;
+    if (log_gate_pass(&gate, MINUTE))
+        log_warn(
+            "the upstream ignored `Accept-Encoding: identity` and answered in %.*s, so its answer passes "
+            "unread: no units or job are taken from it, and nothing is added to it",
+            SLICE_ARGS(coding));
+    return false;
+}
+
+void answer_drop_validators(struct http_response *response)
+{
+    static const char *const names[] = {"ETag",           "Last-Modified", "Accept-Ranges", "Content-MD5",
+                                        "Content-Digest", "Repr-Digest",   "Digest"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        http_headers_remove_named(&response->headers, slice_of(names[i]));
+}

@@ -1,0 +1,14 @@
+/* What those who read or rewrite an upstream's answer ask of its head. */
+#pragma once
+
+#include "catraca/http/message.h"
+
+bool answer_succeeded(const struct http_response *response);
+bool answer_is_events(const struct http_response *response);
+bool answer_is_json(const struct http_response *response);
+
+/* False, with a warning, if it is compressed though the gateway asked that it not be. */
+bool answer_is_readable(const struct http_response *response);
+
+/* Removes the headers that vouch for the bytes of a body that is about to change. */
+void answer_drop_validators(struct http_response *response);

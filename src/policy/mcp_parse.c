@@ -1,0 +1,128 @@
+/* Classifies messages in one pass, and refuses whatever an upstream's decoder might read another way. */
+#include "catraca/base/json_span.h"
+#include "catraca/policy/mcp.h"
+
+enum member { JSONRPC, ID, METHOD, PARAMS, RESULT, ERROR, NAME, ARGUMENTS, META, OTHER };
+
+static const slice member_names[] = {
+    [JSONRPC] = SLICE_INIT("jsonrpc"), [ID] = SLICE_INIT("id"),
+    [METHOD] = SLICE_INIT("method"),   [PARAMS] = SLICE_INIT("params"),
+    [RESULT] = SLICE_INIT("result"),   [ERROR] = SLICE_INIT("error"),
+    [NAME] = SLICE_INIT("name"),       [ARGUMENTS] = SLICE_INIT("arguments"),
+    [META] = SLICE_INIT("_meta"),
+};
+
+struct members {
+    slice values[OTHER + 1];
+    bool ambiguous;
+};
+
+/* Which of the members from `first` to `last` this is. */
+static enum member recognize(struct members *members, slice name, enum member first, enum member last)
+{
+    for (enum member member = first; member <= last; member++) {
+        if (json_span_resembles(name, member_names[member])) {
+            members->ambiguous |=
+                members->values[member].data || !json_span_equals(name, member_names[member]);
+            return member;
+        }
+    }
+    return OTHER;
+}
+
+static slice read_params(struct json_reader *reader, struct members *members)
+{
+    if (!json_reader_enter(reader, '{'))
+        return json_reader_value(reader);
+    const char *start = reader->at - 1;
+    for (slice name; json_reader_member(reader, &name);)
+        members->values[recognize(members, name, NAME, META)] = json_reader_value(reader);
+    return slice_between(start, reader->at);
+}
+
+static bool is_usable_id(slice id)
+{
+    return id.length <= MCP_MAX_ID && !json_span_is_container(id) && id.data[0] != 't' && id.data[0] != 'f';
+}
+
+static enum mcp_fault classify(struct mcp_message *message, const struct members *members,
+                               struct arena *arena)
+{
+    slice id = members->values[ID], method = members->values[METHOD], name = members->values[NAME];
+    if (members->ambiguous)
+        return MCP_AMBIGUOUS;
+    if (method.data && !json_span_is_string(method))
+        return MCP_BAD_MESSAGE;
+    if (id.data && !is_usable_id(id))
+        return MCP_BAD_ID;
+    message->id = id;
+    if (id.data && !(message->id_text = json_span_text(id, arena)).data)
+        return MCP_NO_MEMORY;
+    if (!method.data || !json_span_resembles(method, SLICE("tools/call")))
+        return MCP_FINE;
+    if (!json_span_is_string(name))
+        return MCP_BAD_CALL;
+    message->tool = json_span_text(name, arena);
+    return message->tool.data ? MCP_FINE : MCP_NO_MEMORY;
+}
+
+static enum mcp_fault read_message(struct json_reader *reader, struct mcp_message *message,
+                                   struct arena *arena)
+{
+    if (!json_reader_enter(reader, '{'))
+        return json_reader_value(reader).data ? MCP_BAD_MESSAGE : MCP_BAD_JSON;
+    const char *start = reader->at - 1;
+    struct members members = {0};
+    for (slice name; json_reader_member(reader, &name);) {
+        enum member member = recognize(&members, name, JSONRPC, ERROR);
+        members.values[member] = member == PARAMS ? read_params(reader, &members) : json_reader_value(reader);
+    }
+    *message = (struct mcp_message){.text = slice_between(start, reader->at)};
+    return reader->failed ? MCP_BAD_JSON : classify(message, &members, arena);
+}
+
+static enum mcp_fault read_array(struct json_reader *reader, struct mcp_batch *batch, struct arena *arena)
+{
+    enum mcp_fault fault = MCP_FINE;
+    while (fault == MCP_FINE && json_reader_element(reader)) {
+        if (batch->count == MCP_MAX_MESSAGES)
+            return MCP_TOO_MANY;
+        fault = read_message(reader, &batch->messages[batch->count++], arena);
+    }
+    return batch->count ? fault : MCP_BAD_MESSAGE;
+}
+
+enum mcp_fault mcp_parse(struct mcp_batch *batch, slice body, struct arena *arena)
+{
+    struct json_reader reader = json_reader_of(body);
+    *batch = (struct mcp_batch){.is_array = json_reader_enter(&reader, '[')};
+    batch->messages = arena_take(arena, (batch->is_array ? MCP_MAX_MESSAGES : 1) * sizeof *batch->messages);
+    if (!batch->messages)
+        return MCP_NO_MEMORY;
+    enum mcp_fault fault = batch->is_array ? read_array(&reader, batch, arena)
+                                           : read_message(&reader, &batch->messages[batch->count++], arena);
+    return fault == MCP_FINE && !json_reader_finish(&reader) ? MCP_BAD_JSON : fault;
+}
+
+/* A server answers with the id's value, which it may spell another way: `1` for `1.0`, `"a"` for `"\u0061"`.
+ */
+bool mcp_message_has_id(const struct mcp_message *message, slice id)
+{
+    double ours, theirs;
+    if (!message->id.data || json_span_is_string(id) != json_span_is_string(message->id))
+        return false;
+    return json_span_equals(id, message->id_text) ||
+           (json_span_number(id, &theirs) && json_span_number(message->id, &ours) && ours == theirs);
+}
+
+int64_t mcp_largest_batch(const struct decision *first)
+{
+    int64_t largest = MCP_MAX_MESSAGES;
+    for (size_t i = 0; i < first->count; i++) {
+        const struct charge *charge = &first->charges[i];
+        if (charge->action == CHARGE_TAKE && charge->cost > 0 && !charge->limit->shadow &&
+            charge->limit->algorithm != ALGORITHM_CONCURRENCY && charge->rate.burst / charge->cost < largest)
+            largest = charge->rate.burst / charge->cost;
+    }
+    return largest;
+}

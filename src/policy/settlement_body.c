@@ -1,0 +1,224 @@
+/* Reads an answer's body as it passes, for the units, job ids and job endings that debts wait on. */
+#include "catraca/base/clock.h"
+#include "catraca/base/log.h"
+
+#include "answer.h"
+#include "settlement_debt.h"
+
+#include <math.h>
+
+enum {
+    MAX_VALUE = 4096,
+    MAX_TOOL_CONTENT = 1024 * 1024,
+};
+
+/* The picks that come first when the answer is MCP's. */
+enum { PICK_ID, PICK_ERROR, PICK_RESULT, PICK_IS_ERROR, PICK_RESULT_TYPE, PICK_CONTENT, MCP_PICKS };
+
+static const struct json_pick mcp_picks[MCP_PICKS] = {
+    [PICK_ID] = {.pointer = SLICE_INIT("/id"), .max_length = MAX_VALUE},
+    [PICK_ERROR] = {.pointer = SLICE_INIT("/error")},
+    [PICK_RESULT] = {.pointer = SLICE_INIT("/result")},
+    [PICK_IS_ERROR] = {.pointer = SLICE_INIT("/result/isError"), .max_length = MAX_VALUE},
+    [PICK_RESULT_TYPE] = {.pointer = SLICE_INIT("/result/resultType"), .max_length = MAX_VALUE},
+    [PICK_CONTENT] = {.pointer = SLICE_INIT("/result/content"), .max_length = MAX_TOOL_CONTENT},
+};
+
+bool units_parse(slice text, int64_t *units)
+{
+    double number;
+    if (slice_to_integer(text, units))
+        return true;
+    if (!json_span_number(text, &number) || number < 0)
+        return false;
+    *units = number < (double)RATE_MAX_COUNT ? (int64_t)ceil(number) : RATE_MAX_COUNT;
+    return true;
+}
+
+static slice pointer_of(const struct debt *debt)
+{
+    const struct limit *limit = debt->charge->limit;
+    return debt->kind == DEBT_JSON ? limit->counts.source : limit->job->id_pointer;
+}
+
+static bool shows_ending(const struct debt *debt)
+{
+    const struct job *job = debt->charge->limit->job;
+    for (size_t i = 0; i < job->ending_count; i++) {
+        slice span = json_pick_span(&debt->picks[i]);
+        bool listed = false;
+        for (size_t j = 0; j < job->endings[i].value_count; j++)
+            listed |= json_span_equals(span, job->endings[i].values[j]);
+        if (!listed)
+            return false;
+    }
+    return true;
+}
+
+/* The last units in a stream stand for all of it, but each MCP response `adds` its own. */
+static void take_value(struct debt *debt, slice span, bool adds, struct arena *scratch)
+{
+    slice text = json_span_is_container(span) ? SLICE_NONE : json_span_text(span, scratch);
+    int64_t units;
+    if (!text.length || slice_equal(span, SLICE("null")))
+        return;
+    if (debt->kind == DEBT_NEW_JOB) {
+        debt->job = slot_name_of_job(text);
+        debt->named = true;
+    } else if (units_parse(text, &units)) {
+        debt->units = adds && debt->units < RATE_MAX_COUNT ? debt->units + units : units;
+    }
+}
+
+/* In the first block of a tool's content whose text is JSON that has it. */
+static slice find_in_content(slice content, slice pointer, struct arena *scratch)
+{
+    struct json_reader reader = json_reader_of(content);
+    slice found = SLICE_NONE;
+    if (json_reader_enter(&reader, '[')) {
+        while (!found.data && json_reader_element(&reader)) {
+            slice text = json_span_text(json_span_find(json_reader_value(&reader), SLICE("/text")), scratch);
+            found = json_span_find(json_span_parse(text), pointer);
+        }
+    }
+    return found;
+}
+
+static bool starts_no_job(const struct json_pick *picks)
+{
+    return !picks[PICK_RESULT].found ||
+           json_span_equals(json_pick_span(&picks[PICK_IS_ERROR]), SLICE("true")) ||
+           json_span_equals(json_pick_span(&picks[PICK_RESULT_TYPE]), SLICE("input_required"));
+}
+
+/* Else a caller could free a job's slot with the error that another of its messages earns. */
+static bool answers_one_message(const struct mcp_batch *batch, const struct debt *debt, slice id)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < batch->count; i++)
+        count +=
+            !batch->messages[i].refusal.data && (!debt->call || mcp_message_has_id(&batch->messages[i], id));
+    return count == 1;
+}
+
+static void take_response(const struct watch *watch, struct debt *debt, struct arena *scratch)
+{
+    const struct json_pick *picks = watch->picker.picks;
+    slice id = json_pick_span(&picks[PICK_ID]);
+    if (!(picks[PICK_RESULT].found || picks[PICK_ERROR].found) ||
+        (debt->call && !mcp_message_has_id(debt->call, id)))
+        return;
+    if (debt->kind == DEBT_NEW_JOB && starts_no_job(picks)) {
+        if (answers_one_message(watch->settlement->batch, debt, id))
+            debt->kind = DEBT_SLOT;
+        return;
+    }
+    slice span = json_pick_span(&debt->picks[0]);
+    if (!span.data)
+        span = json_pick_span(&debt->picks[1]);
+    if (!span.data)
+        span = find_in_content(json_pick_span(&picks[PICK_CONTENT]), pointer_of(debt), scratch);
+    take_value(debt, span, true, scratch);
+}
+
+static void take_document(struct json_picker *picker)
+{
+    const struct watch *watch = CONTAINER_OF(picker, struct watch, picker);
+    struct arena scratch = {0};
+    struct debt *debt;
+    STAILQ_FOREACH (debt, &watch->settlement->debts, link) {
+        if (!debt_reads_body(debt))
+            continue;
+        if (debt->kind == DEBT_POLLED_JOB)
+            debt->kind = shows_ending(debt) ? DEBT_SLOT : DEBT_POLLED_JOB;
+        else if (watch->settlement->batch)
+            take_response(watch, debt, &scratch);
+        else
+            take_value(debt, json_pick_span(debt->picks), false, &scratch);
+    }
+    arena_free(&scratch);
+}
+
+/* In an MCP response a pointer is tried on a tool's structured content, and on the result. */
+static size_t count_picks(const struct settlement *settlement, const struct debt *debt)
+{
+    return debt->kind == DEBT_POLLED_JOB ? debt->charge->limit->job->ending_count : settlement->batch ? 2 : 1;
+}
+
+static slice pick_pointer(const struct settlement *settlement, const struct debt *debt, size_t index)
+{
+    if (debt->kind == DEBT_POLLED_JOB)
+        return debt->charge->limit->job->endings[index].pointer;
+    slice parts[] = {index ? SLICE("/result") : SLICE("/result/structuredContent"), pointer_of(debt)};
+    if (!settlement->batch || (index && slice_starts_with(parts[1], SLICE("/result/"))))
+        return parts[1];
+    return arena_join(settlement->arena, parts, COUNT_OF(parts));
+}
+
+/* The calls of a batch that meet one limit share its picks. */
+static const struct json_pick *shared_picks(const struct settlement *settlement, const struct debt *debt)
+{
+    const struct debt *other = STAILQ_FIRST(&settlement->debts);
+    while (other != debt && (other->charge->limit != debt->charge->limit || other->kind != debt->kind))
+        other = STAILQ_NEXT(other, link);
+    return other->picks;
+}
+
+static bool start_picker(struct settlement *settlement, struct json_picker *picker)
+{
+    size_t count = settlement->batch ? MCP_PICKS : 0, most = count;
+    struct debt *debt;
+    STAILQ_FOREACH (debt, &settlement->debts, link)
+        most += debt_reads_body(debt) ? count_picks(settlement, debt) : 0;
+    struct json_pick *picks = arena_take(settlement->arena, most * sizeof *picks);
+    if (!picks)
+        return false;
+    memcpy(picks, mcp_picks, count * sizeof *picks);
+    STAILQ_FOREACH (debt, &settlement->debts, link) {
+        if (!debt_reads_body(debt) || (debt->picks = shared_picks(settlement, debt)))
+            continue;
+        debt->picks = &picks[count];
+        for (size_t i = 0; i < count_picks(settlement, debt); i++) {
+            slice pointer = pick_pointer(settlement, debt, i);
+            if (!pointer.data)
+                return false;
+            picks[count++] = (struct json_pick){.pointer = pointer, .max_length = MAX_VALUE};
+        }
+    }
+    json_picker_init(picker, picks, count, take_document);
+    return true;
+}
+
+void settlement_watch(struct settlement *settlement, const struct http_response *response)
+{
+    static struct log_gate gate;
+    if (!settlement_reads_body(settlement) || !answer_is_readable(response))
+        return;
+    struct watch *watch = arena_take(settlement->arena, sizeof *watch);
+    if (watch && start_picker(settlement, &watch->picker)) {
+        watch->events = (struct sse_reader){0};
+        watch->has_events = answer_is_events(response);
+        watch->settlement = settlement;
+        settlement->watch = watch;
+    } else if (log_gate_pass(&gate, MINUTE)) {
+        log_warn("out of memory: an answer passes unread, and no units or job are taken from it");
+    }
+}
+
+void settlement_read(struct settlement *settlement, slice body)
+{
+    struct watch *watch = settlement->watch;
+    if (!watch)
+        return;
+    if (!watch->has_events) {
+        json_picker_read(&watch->picker, body);
+        return;
+    }
+    slice data;
+    for (enum sse_step step; (step = sse_read(&watch->events, &body, &data)) != SSE_NEEDS_MORE;) {
+        if (step == SSE_DATA)
+            json_picker_read(&watch->picker, data);
+        else
+            json_picker_finish(&watch->picker);
+    }
+}
