@@ -26,8 +26,7 @@ struct listing {
 
 static bool is_about_caller(const struct fact *fact)
 {
-    return fact->kind == FACT_CALLER_KIND || fact->kind == FACT_CALLER_ID ||
-           fact->kind == FACT_CALLER_ATTRIBUTE || fact->kind == FACT_ADDRESS;
+    return fact_is_of_caller(fact) || fact->kind == FACT_ADDRESS;
 }
 
 static bool clause_may_hold(const struct clause *clause, struct facts *facts)
