@@ -2,17 +2,8 @@
  */
 #pragma once
 
-#include "catraca/config/endpoint.h"
 #include "catraca/http/message.h"
-#include "catraca/net/loop.h"
-
-/* Keeps connections for reuse. It belongs to its loop's thread. */
-struct upstream_pool;
-
-MUST_USE struct upstream_pool *upstream_pool_create(struct loop *loop);
-
-/* Every call and fetch must have ended. */
-void upstream_pool_destroy(struct upstream_pool *pool);
+#include "catraca/upstream/pool.h"
 
 /* All of it is copied. */
 struct fetch_request {

@@ -1,0 +1,27 @@
+/* A worker's idle connections to other servers, and the choice among a group of upstreams.
+ * Both belong to their loop's thread. */
+#pragma once
+
+#include "catraca/config/endpoint.h"
+#include "catraca/net/loop.h"
+
+struct upstream_pool;
+
+MUST_USE struct upstream_pool *upstream_pool_create(struct loop *loop);
+
+/* Closes the idle connections, to give their file descriptors back. */
+void upstream_pool_trim(struct upstream_pool *pool);
+
+/* After its balancers, calls and fetches. Accepts NULL. */
+void upstream_pool_destroy(struct upstream_pool *pool);
+
+/* Picks the upstream with the fewest requests in flight from this process, among those that are not resting.
+ */
+struct balancer;
+
+/* The endpoints must outlive it. NULL when memory is out. */
+MUST_USE struct balancer *balancer_create(struct upstream_pool *pool, const struct endpoint *endpoints,
+                                          size_t count);
+
+/* After its calls. Accepts NULL. */
+void balancer_destroy(struct balancer *balancer);
