@@ -16,7 +16,8 @@ struct slot_name {
 };
 
 /* The charges of one call are one atomic step. It is admitted when every TAKE and CHECK that is not a shadow
- * has room. A shadow TAKE is charged when the call is admitted and it has room itself. */
+ * has room. A shadow TAKE is charged when the call is admitted and it has room itself. Those that decide
+ * admission are made first. While a bucket is blocked its counter stands still, whatever the action. */
 enum charge_action {
     CHARGE_TAKE,    /* needs room for `cost`, and takes it if the call is admitted. A slot taken is renewed
                        by the store until it is released or assigned. */
@@ -52,7 +53,8 @@ struct charge {
     struct rate rate;          /* the one that applies to this request; never unlimited */
     struct bucket bucket;
     enum charge_action action;
-    int64_t cost;
+    int64_t cost; /* never negative; concurrency: any above 0 is one slot */
     struct slot_name slot, job;
     struct charge_state state;
+    uint64_t hash; /* the store's own */
 };

@@ -19,7 +19,7 @@ struct store;
 MUST_USE struct store *store_create(struct loop *loop, const struct store_settings *settings,
                                     struct store_memory *memory);
 
-/* Calls still waiting finish first, uncounted. */
+/* Calls still waiting finish first; those for Redis, uncounted. */
 void store_destroy(struct store *store);
 
 /* One atomic step. The caller sets the first three members, and keeps the call and its charges alive until
@@ -30,10 +30,12 @@ struct store_call {
     void (*done)(struct store_call *call);
 
     STAILQ_ENTRY(store_call) link;
+    bool is_part;
 };
 
 /* Fills in each charge's state, then calls `done`: always, from the loop, and within `store.timeout`.
- * One store's calls on a bucket take effect in the order submitted. */
+ * One store's calls on a bucket take effect in the order submitted, except that later calls may overtake one
+ * that spans Cluster slots. */
 void store_submit(struct store *store, struct store_call *call);
 
 struct store_metrics {

@@ -1,0 +1,182 @@
+#include "batcher.h"
+
+#include "catraca/redis/client.h"
+
+#include <stdlib.h>
+
+enum { CLUSTER_SLOTS = 16384, MOST_SPARE_BATCHES = 256 };
+
+struct batch {
+    struct batcher *batcher;
+    struct call_list calls;
+    size_t call_count, charge_count;
+    unsigned slot;
+    bool hurried;
+    int64_t sent_at;
+    STAILQ_ENTRY(batch) link;
+};
+
+struct batcher {
+    struct batcher_owner *owner;
+    struct redis *redis;
+    const struct redis_script *steps;
+    struct script *script;
+    struct task flush;
+    bool sharded;
+    size_t waiting, spare_count;
+    STAILQ_HEAD(, batch) unsent, spares;
+    struct batch *filling[]; /* by slot: its newest unsent batch */
+};
+
+static void finish(struct batch *batch, bool counted)
+{
+    struct batcher *batcher = batch->batcher;
+    batcher->waiting -= batch->charge_count;
+    for (struct store_call *call = STAILQ_FIRST(&batch->calls), *next; call; call = next) {
+        next = STAILQ_NEXT(call, link);
+        batcher->owner->answered(batcher->owner, call, counted);
+    }
+    if (batcher->spare_count == MOST_SPARE_BATCHES) {
+        free(batch);
+        return;
+    }
+    STAILQ_INSERT_HEAD(&batcher->spares, batch, link);
+    batcher->spare_count++;
+}
+
+static void on_reply(void *context, const redisReply *reply)
+{
+    struct batch *batch = context;
+    struct batcher_owner *owner = batch->batcher->owner;
+    bool counted = reply && reply->type == REDIS_REPLY_STRING &&
+                   script_unpack(batch->batcher->script, &batch->calls, (slice){reply->str, reply->len});
+    if (counted) {
+        histogram_add(&owner->metrics->latency, clock_steady() - batch->sent_at);
+        histogram_add(&owner->metrics->batch_size, (int64_t)batch->call_count);
+    } else if (reply && log_gate_pass(&owner->outage->script_error, MINUTE)) {
+        log_warn("Redis did not run the store's script: %s",
+                 reply->type == REDIS_REPLY_ERROR ? reply->str : "its reply is not the script's");
+    }
+    finish(batch, counted);
+}
+
+static bool send_batch(struct batch *batch)
+{
+    struct batcher *batcher = batch->batcher;
+    if (redis_is_away(batcher->redis, batch->slot))
+        return false;
+    struct script_input input = script_pack(batcher->script, &batch->calls);
+    batch->sent_at = clock_steady();
+    struct redis_eval eval = {
+        .script = batcher->steps,
+        .slot = batch->slot,
+        .keys = input.keys,
+        .key_count = input.key_count,
+        .arguments = input.arguments,
+        .argument_count = SCRIPT_ARGUMENT_COUNT,
+        .deadline = batch->hurried ? batch->sent_at + batcher->owner->settings->timeout / 2 : 0,
+    };
+    return redis_eval(batcher->redis, &eval, on_reply, batch);
+}
+
+static struct batch *take_unsent(struct batcher *batcher)
+{
+    struct batch *batch = STAILQ_FIRST(&batcher->unsent);
+    if (!batch)
+        return NULL;
+    STAILQ_REMOVE_HEAD(&batcher->unsent, link);
+    if (batcher->filling[batch->slot] == batch)
+        batcher->filling[batch->slot] = NULL;
+    return batch;
+}
+
+static void flush(struct task *task)
+{
+    struct batcher *batcher = CONTAINER_OF(task, struct batcher, flush);
+    for (struct batch *batch; (batch = take_unsent(batcher));)
+        if (!send_batch(batch))
+            finish(batch, false);
+}
+
+static struct batch *start_batch(struct batcher *batcher, unsigned slot, bool hurried)
+{
+    struct batch *batch = STAILQ_FIRST(&batcher->spares);
+    if (batch) {
+        STAILQ_REMOVE_HEAD(&batcher->spares, link);
+        batcher->spare_count--;
+    } else if (!(batch = malloc(sizeof *batch))) {
+        return NULL;
+    }
+    *batch = (struct batch){.batcher = batcher, .slot = slot, .hurried = hurried};
+    STAILQ_INIT(&batch->calls);
+    STAILQ_INSERT_TAIL(&batcher->unsent, batch, link);
+    task_defer(batcher->owner->loop, &batcher->flush);
+    return batcher->filling[slot] = batch;
+}
+
+bool batcher_add(struct batcher *batcher, struct store_call *call, unsigned slot)
+{
+    if (batcher->waiting + call->count > BATCHER_MOST_WAITING)
+        return false;
+    struct batch *batch = batcher->filling[slot];
+    if (!batch || batch->hurried != call->is_part || batch->charge_count + call->count > SCRIPT_MOST_CHARGES)
+        batch = start_batch(batcher, slot, call->is_part);
+    if (!batch)
+        return false;
+    STAILQ_INSERT_TAIL(&batch->calls, call, link);
+    batch->call_count++;
+    batch->charge_count += call->count;
+    batcher->waiting += call->count;
+    return true;
+}
+
+unsigned batcher_slot(struct batcher *batcher, const struct charge *charge)
+{
+    return batcher->sharded ? redis_slot(batcher->redis, script_key(batcher->script, &charge->bucket)) : 0;
+}
+
+static void on_away_changed(void *context, bool away)
+{
+    struct store_metrics *metrics = context;
+    counter_add(&metrics->away, away - counter_read(&metrics->away));
+    counter_add(&metrics->outages, away);
+}
+
+struct batcher *batcher_create(struct batcher_owner *owner)
+{
+    const struct store_settings *settings = owner->settings;
+    bool sharded = settings->url->topology == REDIS_CLUSTER;
+    struct batcher *batcher =
+        calloc(1, sizeof *batcher + (sharded ? CLUSTER_SLOTS : 1) * sizeof(struct batch *));
+    if (!batcher)
+        return NULL;
+    batcher->owner = owner;
+    batcher->sharded = sharded;
+    batcher->flush.run = flush;
+    STAILQ_INIT(&batcher->unsent);
+    STAILQ_INIT(&batcher->spares);
+    batcher->script = script_create(settings->prefix, sharded, owner->rules);
+    batcher->redis = redis_create(owner->loop, settings->url, settings->prefix, settings->timeout);
+    batcher->steps = batcher->redis ? redis_script(batcher->redis, script_source()) : NULL;
+    if (!batcher->script || !batcher->steps) {
+        batcher_destroy(batcher);
+        return NULL;
+    }
+    redis_watch(batcher->redis, on_away_changed, owner->metrics);
+    return batcher;
+}
+
+void batcher_destroy(struct batcher *batcher)
+{
+    task_cancel(batcher->owner->loop, &batcher->flush);
+    if (batcher->redis)
+        redis_destroy(batcher->redis);
+    for (struct batch *batch; (batch = take_unsent(batcher));)
+        finish(batch, false);
+    for (struct batch *batch = STAILQ_FIRST(&batcher->spares), *next; batch; batch = next) {
+        next = STAILQ_NEXT(batch, link);
+        free(batch);
+    }
+    script_destroy(batcher->script);
+    free(batcher);
+}

@@ -1,0 +1,246 @@
+#include "memory.h"
+
+#include "partition.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+enum {
+    MOST_SHARDS = 64,         /* one bit each in a lock mask */
+    LEAST_SHARD_BOUND = 8192, /* so that keys fall evenly, and no shard fills long before the others */
+    TRIM_AFTER = 256 * 1024,
+};
+
+struct shard {
+    _Alignas(64) pthread_mutex_t lock;
+    struct map partitions;
+};
+
+struct store_memory {
+    struct shard shards[MOST_SHARDS];
+    size_t shard_count; /* a power of two */
+    size_t bound;       /* of each partition */
+    atomic_size_t sweeps;
+    struct outage outage;
+};
+
+struct store_memory *store_memory_create(const struct store_settings *settings)
+{
+    struct store_memory *memory = aligned_alloc(_Alignof(struct store_memory), sizeof *memory);
+    if (!memory)
+        return NULL;
+    *memory = (struct store_memory){.shard_count = 1, .bound = (size_t)settings->max_keys};
+    while (memory->shard_count < MOST_SHARDS && memory->bound / 2 >= LEAST_SHARD_BOUND) {
+        memory->shard_count *= 2;
+        memory->bound /= 2;
+    }
+    for (size_t i = 0; i < memory->shard_count; i++)
+        pthread_mutex_init(&memory->shards[i].lock, NULL);
+    return memory;
+}
+
+void store_memory_destroy(struct store_memory *memory)
+{
+    if (!memory)
+        return;
+    for (struct shard *shard = memory->shards; shard < memory->shards + memory->shard_count; shard++) {
+        for (size_t i = 0; i < shard->partitions.capacity; i++)
+            if (map_at(&shard->partitions, i))
+                partition_free(map_at(&shard->partitions, i));
+        map_free(&shard->partitions);
+        pthread_mutex_destroy(&shard->lock);
+    }
+    free(memory);
+}
+
+struct outage *memory_outage(struct store_memory *memory)
+{
+    return &memory->outage;
+}
+
+static size_t shard_index(const struct store_memory *memory, const struct charge *charge)
+{
+    return (charge->hash >> 1) & (memory->shard_count - 1);
+}
+
+static struct map_key key_of(const struct charge *charge)
+{
+    return (struct map_key){charge->hash, map_key_of_trusted(charge->bucket.name).rest};
+}
+
+/* NULL when memory is out. */
+static struct partition *partition_of(struct store_memory *memory, const struct charge *charge)
+{
+    struct map *partitions = &memory->shards[shard_index(memory, charge)].partitions;
+    struct map_key key = map_key_of_trusted(charge->limit->identity.bytes);
+    struct partition *partition = map_find(partitions, key);
+    if (!partition && (partition = map_add(partitions, key, sizeof *partition)))
+        partition->algorithm = charge->limit->algorithm;
+    return partition;
+}
+
+static struct record record_of(const struct counter_bucket *bucket)
+{
+    return bucket ? (struct record){bucket->at, bucket->used, bucket->extra, bucket->blocked}
+                  : (struct record){0};
+}
+
+/* One call under way, with its shards locked. */
+struct visit {
+    struct store_memory *memory;
+    struct rule_cache *rules;
+    const struct store_call *call;
+    int64_t now;
+    bool repeats; /* two charges may share a bucket */
+};
+
+/* Only a charge that may take a slot, or start a block, makes an absent bucket. */
+static struct slots_bucket *find_slots(const struct visit *visit, struct partition *partition,
+                                       const struct charge *charge, bool *crowded_out)
+{
+    struct slots_bucket *bucket = map_find(&partition->buckets, key_of(charge));
+    bool needed =
+        charge->action == CHARGE_TAKE || charge->action == CHARGE_FORCE || charge->action == CHARGE_ASSIGN;
+    if (!bucket && needed)
+        bucket = partition_add(partition, key_of(charge), visit->memory->bound, visit->now);
+    *crowded_out = !bucket && needed;
+    return bucket;
+}
+
+static bool shares_bucket(const struct charge *earlier, const struct charge *charge)
+{
+    return charge_gates(earlier) &&
+           memcmp(earlier->bucket.name, charge->bucket.name, sizeof charge->bucket.name) == 0;
+}
+
+/* Whether a gate has room after the gates before it have taken theirs. It charges nothing. */
+static bool gate_has_room(const struct visit *visit, const struct charge *charge)
+{
+    struct partition *partition = partition_of(visit->memory, charge);
+    if (!partition)
+        return true;
+    const struct charge *first = visit->repeats ? visit->call->charges : charge;
+    if (partition->algorithm == ALGORITHM_CONCURRENCY) {
+        bool crowded_out;
+        struct slots_bucket *bucket = find_slots(visit, partition, charge, &crowded_out);
+        int64_t pending = 0;
+        for (const struct charge *earlier = first; earlier < charge; earlier++)
+            pending += shares_bucket(earlier, charge) && charge_takes_slot(earlier);
+        return !crowded_out &&
+               slots_have_room(rule_of(visit->rules, charge), bucket ? &bucket->slots : &(struct slots){0},
+                               pending, visit->now);
+    }
+    struct record record = record_of(map_find(&partition->buckets, key_of(charge)));
+    for (const struct charge *earlier = first; earlier < charge; earlier++)
+        if (shares_bucket(earlier, charge))
+            counter_step(rule_of(visit->rules, earlier), &record, ADMITTED, visit->now);
+    return counter_step(rule_of(visit->rules, charge), &record, ADMITTED, visit->now).had_room;
+}
+
+static void charge_slots(const struct visit *visit, struct partition *partition, struct charge *charge,
+                         enum admission admission)
+{
+    bool crowded_out;
+    struct slots_bucket *bucket = find_slots(visit, partition, charge, &crowded_out);
+    struct slots absent = {0};
+    slots_step(rule_of(visit->rules, charge), bucket ? &bucket->slots : &absent, charge,
+               crowded_out ? REFUSED_HERE : admission, visit->now);
+    map_free(&absent.holders);
+}
+
+static void charge_counter(const struct visit *visit, struct partition *partition, struct charge *charge,
+                           enum admission admission)
+{
+    struct rule *rule = rule_of(visit->rules, charge);
+    struct counter_bucket *bucket = map_find(&partition->buckets, key_of(charge));
+    struct record record = record_of(bucket);
+    struct step_result result = counter_step(rule, &record, admission, visit->now);
+    int64_t expires = result.changed ? counter_expiry(rule, &record) : 0;
+    if (expires && !bucket) {
+        bucket = partition_add(partition, key_of(charge), visit->memory->bound, visit->now);
+        if (!bucket)
+            return;
+    }
+    if (expires)
+        *bucket = (struct counter_bucket){bucket->key,       record.at,      record.used, record.extra,
+                                          (uint64_t)expires, record.blocked, false};
+    if (bucket && charge->action != CHARGE_READ)
+        bucket->refused = !result.had_room;
+    if (bucket && result.changed && !expires)
+        map_remove(&partition->buckets, bucket);
+    rule_report(rule, &record, result.had_room, visit->now, charge);
+}
+
+static void charge_all(const struct visit *visit, bool fallback)
+{
+    const struct store_call *call = visit->call;
+    const struct charge *refuser = NULL;
+    for (size_t i = 0; call->count > 1 && i < call->count && !refuser; i++)
+        if (charge_gates(&call->charges[i]) && !gate_has_room(visit, &call->charges[i]))
+            refuser = &call->charges[i];
+
+    size_t cursor = 0;
+    for (struct charge *charge; (charge = call_next(call, &cursor));) {
+        if (fallback && charge->limit->fail_closed && !charge->limit->shadow)
+            continue;
+        struct partition *partition = partition_of(visit->memory, charge);
+        enum admission admission = !refuser ? ADMITTED : charge == refuser ? REFUSED_HERE : REFUSED;
+        if (partition && partition->algorithm == ALGORITHM_CONCURRENCY)
+            charge_slots(visit, partition, charge, admission);
+        else if (partition)
+            charge_counter(visit, partition, charge, admission);
+        charge->state.local = fallback && charge->state.counted;
+    }
+}
+
+void memory_charge(struct store_memory *memory, struct rule_cache *rules, const struct store_call *call,
+                   bool fallback, int64_t (*clock)(void))
+{
+    struct visit visit = {.memory = memory, .rules = rules, .call = call};
+    uint64_t shards = 0;
+    for (size_t i = 0; i < call->count; i++) {
+        struct charge *charge = &call->charges[i];
+        charge->hash = map_key_of(charge->bucket.name).hash;
+        shards |= UINT64_C(1) << shard_index(memory, charge);
+        visit.repeats |= i > 0 && charge->limit->index <= charge[-1].limit->index;
+    }
+    /* Always in rising order, so that two calls cannot wait for each other. */
+    for (uint64_t rest = shards; rest; rest &= rest - 1)
+        pthread_mutex_lock(&memory->shards[__builtin_ctzll(rest)].lock);
+    visit.now = clock();
+    charge_all(&visit, fallback);
+    for (uint64_t rest = shards; rest; rest &= rest - 1)
+        pthread_mutex_unlock(&memory->shards[__builtin_ctzll(rest)].lock);
+}
+
+/* Returns how many bytes it freed. */
+static size_t sweep_shard(struct shard *shard, int64_t now)
+{
+    size_t freed = 0;
+    pthread_mutex_lock(&shard->lock);
+    for (size_t index = 0; index < shard->partitions.capacity;) {
+        struct partition *partition = map_at(&shard->partitions, index);
+        if (partition) {
+            partition_sweep(partition, now);
+            freed += map_shrink(&partition->buckets);
+        }
+        if (partition && !partition->buckets.count) {
+            partition_free(partition);
+            map_remove(&shard->partitions, partition);
+        } else {
+            index++;
+        }
+    }
+    pthread_mutex_unlock(&shard->lock);
+    return freed;
+}
+
+void memory_sweep(struct store_memory *memory, int64_t now)
+{
+    size_t freed = 0, round = atomic_fetch_add(&memory->sweeps, 1) % MEMORY_SWEEP_ROUNDS;
+    for (size_t i = round; i < memory->shard_count; i += MEMORY_SWEEP_ROUNDS)
+        freed += sweep_shard(&memory->shards[i], now);
+    if (freed >= TRIM_AFTER)
+        malloc_trim(0);
+}

@@ -1,0 +1,19 @@
+/* The memory store: every worker's buckets, in shards that each have a lock. Any thread may call these. */
+#pragma once
+
+#include "outage.h"
+#include "rule.h"
+
+/* Makes one call's steps. As a `fallback`, it leaves out the fail-closed limits. A charge's state is left as
+ * it was when memory is out. `clock` is read under the locks, so that no bucket sees time run backwards
+ * because two threads overtook each other. */
+void memory_charge(struct store_memory *memory, struct rule_cache *rules, const struct store_call *call,
+                   bool fallback, int64_t (*clock)(void));
+
+enum { MEMORY_SWEEP_ROUNDS = 16 };
+
+/* Gives back the expired keys of the next few shards; MEMORY_SWEEP_ROUNDS calls visit them all. */
+void memory_sweep(struct store_memory *memory, int64_t now);
+
+/* It lives here because the memory is the one thing that a process's stores share. */
+struct outage *memory_outage(struct store_memory *memory);

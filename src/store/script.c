@@ -1,0 +1,199 @@
+#include "script.h"
+
+#include <endian.h>
+#include <openssl/evp.h>
+#include <stdlib.h>
+
+enum {
+    NAME_BYTES = 15, /* of a bucket's name, in its key */
+    NAME_LENGTH = NAME_BYTES / 3 * 4,
+    TAG_LENGTH = sizeof "{abcd}" - 1,
+    LARGEST_RULE = 75,
+    RECORD_SIZE = 26,
+    HAD_ROOM = 1,
+    BLOCKED = 2,
+    KEY_INDEX_SIZE = 4 * SCRIPT_MOST_CHARGES,
+};
+
+_Static_assert(ALGORITHM_GCRA == 0 && ALGORITHM_SLIDING_WINDOW == 2 && ALGORITHM_CONCURRENCY == 3 &&
+                   CHARGE_TAKE == 0 && CHARGE_CHECK == 1 && CHARGE_FORCE == 2 && CHARGE_READ == 3 &&
+                   CHARGE_RESET == 4 && CHARGE_UNBLOCK == 5 && CHARGE_RELEASE == 6 && CHARGE_ASSIGN == 7,
+               "steps.lua has these numbers");
+
+struct script {
+    struct rule_cache *rule_cache;
+    bool tagged;
+    size_t stem_length, key_length; /* the stem is `PREFIX:v1:` */
+
+    /* The run being packed. */
+    uint64_t run;
+    uint16_t key_count, rule_count;
+    char *rules_end;
+    slice keys[SCRIPT_MOST_CHARGES];
+    const struct bucket *buckets[SCRIPT_MOST_CHARGES];
+    uint16_t key_index[KEY_INDEX_SIZE]; /* a hash table of key numbers, which start at 1 */
+    uint16_t plan[3 * SCRIPT_MOST_CHARGES];
+    char rules[LARGEST_RULE * SCRIPT_MOST_CHARGES];
+    char key_text[]; /* each key's place starts with the stem, and ends with room for a NUL */
+};
+
+slice script_source(void)
+{
+    static const unsigned char source[] = {
+#include "steps.lua.inc"
+    };
+    return (slice){(const char *)source, sizeof source};
+}
+
+static char *key_place(struct script *script, size_t index)
+{
+    return script->key_text + index * (script->key_length + 1);
+}
+
+struct script *script_create(slice prefix, bool tagged, struct rule_cache *rules)
+{
+    slice version = SLICE(":v1:");
+    size_t stem_length = prefix.length + version.length;
+    size_t key_length = stem_length + (tagged ? TAG_LENGTH : 0) + NAME_LENGTH;
+    struct script *script = calloc(1, sizeof *script + SCRIPT_MOST_CHARGES * (key_length + 1));
+    if (!script)
+        return NULL;
+    script->rule_cache = rules;
+    script->tagged = tagged;
+    script->stem_length = stem_length;
+    script->key_length = key_length;
+    for (size_t i = 0; i < SCRIPT_MOST_CHARGES; i++) {
+        script->keys[i] = (slice){key_place(script, i), key_length};
+        slice_put(slice_put(key_place(script, i), prefix), version);
+    }
+    return script;
+}
+
+void script_destroy(struct script *script)
+{
+    free(script);
+}
+
+static slice write_key(struct script *script, size_t index, const struct bucket *bucket)
+{
+    char *at = key_place(script, index) + script->stem_length;
+    if (script->tagged) {
+        *at++ = '{';
+        for (int shift = 12; shift >= 0; shift -= 4)
+            *at++ = "0123456789abcdef"[bucket->group >> shift & 15];
+        *at++ = '}';
+    }
+    EVP_EncodeBlock((unsigned char *)at, bucket->name, NAME_BYTES);
+    return script->keys[index];
+}
+
+slice script_key(struct script *script, const struct bucket *bucket)
+{
+    return write_key(script, 0, bucket);
+}
+
+static uint16_t number_key(struct script *script, const struct bucket *bucket)
+{
+    size_t place = (bucket->name[0] | (size_t)bucket->name[1] << 8) % KEY_INDEX_SIZE;
+    for (; script->key_index[place]; place = (place + 1) % KEY_INDEX_SIZE)
+        if (memcmp(script->buckets[script->key_index[place] - 1]->name, bucket->name, NAME_BYTES) == 0)
+            return script->key_index[place];
+    write_key(script, script->key_count, bucket);
+    script->buckets[script->key_count] = bucket;
+    return script->key_index[place] = ++script->key_count;
+}
+
+static char *put_numbers(char *at, const int64_t *numbers, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits;
+        memcpy(&bits, &(double){(double)numbers[i]}, sizeof bits);
+        at = mempcpy(at, &(uint64_t){htole64(bits)}, sizeof bits);
+    }
+    return at;
+}
+
+/* The arguments of the script's slots_step or counter_step, in their order. */
+static char *put_rule(char *at, const struct rule *rule, const struct charge *charge)
+{
+    const struct rule_source *source = &rule->source;
+    *at++ = (char)source->algorithm;
+    *at++ = (char)source->action;
+    *at++ = (char)source->gates;
+    if (source->algorithm == ALGORITHM_CONCURRENCY) {
+        int64_t hold_for = source->action == CHARGE_ASSIGN ? source->job_expires : LEASE_LENGTH;
+        int64_t numbers[] = {source->block_for, rule->period, rule->cost, rule->allowance, hold_for};
+        at = put_numbers(at, numbers, COUNT_OF(numbers));
+        at = mempcpy(at, &charge->slot, sizeof charge->slot);
+        return mempcpy(at, &charge->job, sizeof charge->job);
+    }
+    *at++ = (char)source->count_refused;
+    int64_t numbers[] = {
+        source->months,      source->block_for,        rule->period,     rule->cost, rule->allowance,
+        rule->cost_fraction, rule->allowance_fraction, rule->denominator};
+    return put_numbers(at, numbers, COUNT_OF(numbers));
+}
+
+static uint16_t number_rule(struct script *script, const struct charge *charge)
+{
+    struct rule *rule = rule_of(script->rule_cache, charge);
+    if (rule->script_run != script->run || rule->source.algorithm == ALGORITHM_CONCURRENCY) {
+        script->rules_end = put_rule(script->rules_end, rule, charge);
+        rule->script_run = script->run;
+        rule->script_index = ++script->rule_count;
+    }
+    return rule->script_index;
+}
+
+struct script_input script_pack(struct script *script, const struct call_list *calls)
+{
+    script->run++;
+    script->key_count = script->rule_count = 0;
+    script->rules_end = script->rules;
+    memset(script->key_index, 0, sizeof script->key_index);
+
+    uint16_t *plan = script->plan;
+    const struct store_call *call;
+    STAILQ_FOREACH (call, calls, link) {
+        *plan++ = htole16((uint16_t)call->count);
+        size_t cursor = 0;
+        for (const struct charge *charge; (charge = call_next(call, &cursor));) {
+            *plan++ = htole16(number_rule(script, charge));
+            *plan++ = htole16(number_key(script, &charge->bucket));
+        }
+    }
+    return (struct script_input){script->keys,
+                                 script->key_count,
+                                 {slice_between(script->rules, script->rules_end),
+                                  slice_between((const char *)script->plan, (const char *)plan)}};
+}
+
+static int64_t number_at(const char *at)
+{
+    uint64_t bits;
+    double number;
+    memcpy(&bits, at, sizeof bits);
+    memcpy(&number, &(uint64_t){le64toh(bits)}, sizeof number);
+    return number >= 0 && number <= 0x1p53 ? (int64_t)number : 0;
+}
+
+bool script_unpack(struct script *script, const struct call_list *calls, slice reply)
+{
+    size_t expected = sizeof(double);
+    const struct store_call *call;
+    STAILQ_FOREACH (call, calls, link)
+        expected += call->count * RECORD_SIZE;
+    if (reply.length != expected)
+        return false;
+
+    int64_t now = number_at(reply.data);
+    const char *at = reply.data + sizeof(double);
+    STAILQ_FOREACH (call, calls, link) {
+        size_t cursor = 0;
+        for (struct charge *charge; (charge = call_next(call, &cursor)); at += RECORD_SIZE) {
+            struct record record = {number_at(at + 2), number_at(at + 10), number_at(at + 18), *at & BLOCKED};
+            rule_report(rule_of(script->rule_cache, charge), &record, *at & HAD_ROOM, now, charge);
+        }
+    }
+    return true;
+}

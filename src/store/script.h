@@ -1,0 +1,35 @@
+/* Redis's side of the steps: the names of keys, and calls packed for steps.lua and read back from it. */
+#pragma once
+
+#include "rule.h"
+
+enum {
+    SCRIPT_MOST_CHARGES = 512, /* in one run, which keeps Redis from everyone else for a millisecond or two */
+    SCRIPT_ARGUMENT_COUNT = 2,
+};
+
+STAILQ_HEAD(call_list, store_call);
+
+/* One thread's room for packing. */
+struct script;
+
+/* `tagged` puts a Cluster hash tag in each key. `rules` must outlive the script. NULL when memory is out. */
+MUST_USE struct script *script_create(slice prefix, bool tagged, struct rule_cache *rules);
+void script_destroy(struct script *script);
+
+slice script_source(void);
+
+/* What this and the next return lasts until either is called again. */
+slice script_key(struct script *script, const struct bucket *bucket);
+
+struct script_input {
+    const slice *keys;
+    size_t key_count;
+    slice arguments[SCRIPT_ARGUMENT_COUNT];
+};
+
+/* The calls hold from 1 to SCRIPT_MOST_CHARGES charges, and none is empty. */
+struct script_input script_pack(struct script *script, const struct call_list *calls);
+
+/* Sets every charge's state; or none, when the reply is not the script's. */
+MUST_USE bool script_unpack(struct script *script, const struct call_list *calls, slice reply);

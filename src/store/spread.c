@@ -1,0 +1,149 @@
+#include "spread.h"
+
+#include "catraca/base/arena.h"
+
+#include <stdlib.h>
+
+struct placement {
+    struct charge *charge;
+    unsigned slot;
+    bool abandoned; /* its shard did not answer the look, so the second round does not wait for it */
+};
+
+struct part {
+    struct store_call call;
+    struct spread *spread;
+    struct placement **placements; /* of its charges, which are copies */
+};
+
+enum round { ROUND_LOOK, ROUND_CHARGE, ROUND_REFUSE };
+
+struct spread {
+    struct arena arena;
+    struct spread_owner *owner;
+    struct store_call *call;
+    enum round round;
+    size_t unanswered;
+    struct placement *placements; /* by slot, then in the call's order */
+
+    /* The round under way; each has room for every charge. */
+    struct part *parts;
+    struct charge *copies;
+    struct placement **copied;
+};
+
+/* Whether the round has a step for this charge, and which. */
+static bool action_in(enum round round, const struct placement *placement, enum charge_action *action)
+{
+    const struct charge *charge = placement->charge;
+    bool gates = charge_gates(charge), takes = charge->action == CHARGE_TAKE;
+    *action = charge->action;
+    if (round == ROUND_LOOK) {
+        *action = CHARGE_CHECK;
+        return gates;
+    }
+    if (placement->abandoned)
+        return false;
+    if (round == ROUND_CHARGE)
+        return !gates || takes;
+    if (takes && !charge->limit->count_refused)
+        *action = CHARGE_CHECK;
+    return !gates || *action == CHARGE_TAKE;
+}
+
+static void part_done(struct store_call *call);
+
+static void send_round(struct spread *spread, enum round round)
+{
+    spread->round = round;
+    size_t copy_count = 0, part_count = 0;
+    struct part *part = NULL;
+    for (size_t i = 0; i < spread->call->count; i++) {
+        struct placement *placement = &spread->placements[i];
+        enum charge_action action;
+        if (!action_in(round, placement, &action))
+            continue;
+        if (!part || part->placements[0]->slot != placement->slot ||
+            part->call.count == SCRIPT_MOST_CHARGES) {
+            part = &spread->parts[part_count++];
+            *part =
+                (struct part){{.charges = &spread->copies[copy_count], .done = part_done, .is_part = true},
+                              spread,
+                              &spread->copied[copy_count]};
+        }
+        spread->copies[copy_count] = *placement->charge;
+        spread->copies[copy_count].action = action;
+        spread->copies[copy_count].state = (struct charge_state){0};
+        spread->copied[copy_count++] = placement;
+        part->call.count++;
+    }
+    spread->unanswered = part_count;
+    for (size_t i = 0; i < part_count; i++)
+        spread->owner->send(spread->owner, &spread->parts[i].call, spread->parts[i].placements[0]->slot);
+}
+
+static void finish(struct spread *spread)
+{
+    struct spread_owner *owner = spread->owner;
+    struct store_call *call = spread->call;
+    if (spread->round == ROUND_CHARGE && !call_is_admitted(call))
+        for (size_t i = 0; i < call->count; i++)
+            if (charge_takes_slot(&call->charges[i]) && call->charges[i].state.had_room)
+                owner->release(owner, &call->charges[i]);
+    arena_free(&spread->arena);
+    owner->finished(owner, call);
+}
+
+static void part_done(struct store_call *call)
+{
+    struct part *part = CONTAINER_OF(call, struct part, call);
+    struct spread *spread = part->spread;
+    for (size_t i = 0; i < call->count; i++) {
+        struct charge *charge = part->placements[i]->charge;
+        /* A refusal stands, whatever the second round finds. */
+        bool refused = charge->state.counted && !charge->state.had_room;
+        if (!refused || call->charges[i].state.counted)
+            charge->state = call->charges[i].state;
+        charge->state.had_room &= !refused;
+        part->placements[i]->abandoned = !charge->state.counted;
+    }
+    if (--spread->unanswered)
+        return;
+    if (spread->round == ROUND_LOOK)
+        send_round(spread, call_is_admitted(spread->call) ? ROUND_CHARGE : ROUND_REFUSE);
+    if (!spread->unanswered)
+        finish(spread);
+}
+
+static int by_slot(const void *left, const void *right)
+{
+    const struct placement *a = left, *b = right;
+    if (a->slot != b->slot)
+        return a->slot < b->slot ? -1 : 1;
+    return (a->charge > b->charge) - (a->charge < b->charge);
+}
+
+bool spread_start(struct spread_owner *owner, struct store_call *call)
+{
+    struct arena arena = {0};
+    struct spread *spread = arena_take(&arena, sizeof *spread);
+    if (!spread)
+        return false;
+    *spread = (struct spread){.arena = arena, .owner = owner, .call = call};
+    spread->placements = arena_array(&spread->arena, call->count, sizeof *spread->placements);
+    spread->parts = arena_array(&spread->arena, call->count, sizeof *spread->parts);
+    spread->copies = arena_array(&spread->arena, call->count, sizeof *spread->copies);
+    spread->copied = arena_array(&spread->arena, call->count, sizeof *spread->copied);
+    if (!spread->placements || !spread->parts || !spread->copies || !spread->copied) {
+        arena_free(&spread->arena);
+        return false;
+    }
+    for (size_t i = 0; i < call->count; i++)
+        spread->placements[i] = (struct placement){.charge = &call->charges[i],
+                                                   .slot = batcher_slot(owner->batcher, &call->charges[i])};
+    qsort(spread->placements, call->count, sizeof *spread->placements, by_slot);
+    send_round(spread, ROUND_LOOK);
+    if (!spread->unanswered)
+        send_round(spread, ROUND_CHARGE);
+    return true;
+}

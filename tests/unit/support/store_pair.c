@@ -1,0 +1,199 @@
+#include "store_pair.h"
+
+#include "catraca/base/buffer.h"
+#include "testing.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+int64_t pair_now;
+redisContext *pair_redis;
+
+static char directory[] = "/tmp/catraca-store-XXXXXX";
+static pid_t server;
+static char script_digest[41];
+static struct rule_cache rules;
+static struct script *script;
+static struct store_memory *memory;
+
+int64_t pair_clock(void)
+{
+    return pair_now;
+}
+
+static void start_server(void)
+{
+    assert_non_null(mkdtemp(directory));
+    server = fork();
+    if (server == 0) {
+        const char *program = getenv("REDIS_SERVER") ? getenv("REDIS_SERVER") : "redis-server";
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        execlp(program, program, "--port", "0", "--dir", directory, "--unixsocket", "socket", "--save", "",
+               "--logfile", "/dev/null", (char *)NULL);
+        _exit(1);
+    }
+    char path[sizeof directory + sizeof "/socket"];
+    snprintf(path, sizeof path, "%s/socket", directory);
+    while ((pair_redis = redisConnectUnix(path))->err) {
+        redisFree(pair_redis);
+        assert_int_equal(waitpid(server, NULL, WNOHANG), 0);
+        usleep(5000);
+    }
+    unlink(path);
+}
+
+int pair_start(void **state)
+{
+    (void)state;
+    start_server();
+    script = script_create(SLICE("test"), false, &rules);
+    struct buffer source = {0};
+    buffer_add(&source, SLICE("local now = tonumber(ARGV[1]) "));
+    buffer_add(&source, script_source());
+    redisReply *reply = redisCommand(pair_redis, "SCRIPT LOAD %b", source.data, buffer_length(&source));
+    if (reply->type != REDIS_REPLY_STRING)
+        fail_msg("%s", reply->str);
+    snprintf(script_digest, sizeof script_digest, "%s", reply->str);
+    freeReplyObject(reply);
+    buffer_free(&source);
+    return 0;
+}
+
+int pair_stop(void **state)
+{
+    (void)state;
+    store_memory_destroy(memory);
+    script_destroy(script);
+    redisFree(pair_redis);
+    kill(server, SIGKILL);
+    waitpid(server, NULL, 0);
+    return rmdir(directory);
+}
+
+int pair_reset(void **state)
+{
+    (void)state;
+    store_memory_destroy(memory);
+    memory = store_memory_create(&(struct store_settings){.max_keys = 1000000});
+    pair_now = PAIR_EPOCH;
+    pair_command("FLUSHALL");
+    return 0;
+}
+
+int64_t pair_command(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    redisReply *reply = redisvCommand(pair_redis, format, arguments);
+    va_end(arguments);
+    if (reply->type == REDIS_REPLY_ERROR)
+        fail_msg("%s", reply->str);
+    int64_t number = reply->integer;
+    freeReplyObject(reply);
+    return number;
+}
+
+const char *pair_key(const struct charge *charge)
+{
+    return script_key(script, &charge->bucket).data;
+}
+
+redisReply *pair_eval(struct store_call *calls, size_t count)
+{
+    struct call_list list = STAILQ_HEAD_INITIALIZER(list);
+    for (size_t i = 0; i < count; i++)
+        STAILQ_INSERT_TAIL(&list, &calls[i], link);
+    struct script_input input = script_pack(script, &list);
+
+    char key_count[DECIMAL_SIZE], now[DECIMAL_SIZE];
+    slice words[SCRIPT_MOST_CHARGES + 6] = {SLICE("EVALSHA"), slice_of(script_digest),
+                                            slice_from_integer((int64_t)input.key_count, key_count)};
+    size_t word_count = 3;
+    for (size_t i = 0; i < input.key_count; i++)
+        words[word_count++] = input.keys[i];
+    words[word_count++] = slice_from_integer(pair_now, now);
+    for (size_t i = 0; i < SCRIPT_ARGUMENT_COUNT; i++)
+        words[word_count++] = input.arguments[i];
+    const char *starts[COUNT_OF(words)];
+    size_t lengths[COUNT_OF(words)];
+    for (size_t i = 0; i < word_count; i++) {
+        starts[i] = words[i].data;
+        lengths[i] = words[i].length;
+    }
+    redisReply *reply = redisCommandArgv(pair_redis, (int)word_count, starts, lengths);
+    if (reply->type == REDIS_REPLY_STRING)
+        assert_true(script_unpack(script, &list, (slice){reply->str, reply->len}));
+    return reply;
+}
+
+static void describe(const struct charge *charge, char *text, size_t size)
+{
+    const struct charge_state *state = &charge->state;
+    snprintf(text, size,
+             "algorithm %d action %d: counted %d room %d now %ld blocked %ld used %ld previous %ld end %ld "
+             "backlog %ld+%ld",
+             charge->limit->algorithm, charge->action, state->counted, state->had_room, state->now,
+             state->blocked_until, state->used, state->previous, state->window_end, state->backlog,
+             state->backlog_fraction);
+}
+
+void pair_run(struct store_call *calls, size_t count)
+{
+    redisReply *reply = pair_eval(calls, count);
+    if (reply->type != REDIS_REPLY_STRING)
+        fail_msg("%s", reply->str);
+    freeReplyObject(reply);
+
+    for (struct store_call *call = calls; call < calls + count; call++) {
+        static struct charge copies[SCRIPT_MOST_CHARGES];
+        for (size_t i = 0; i < call->count; i++) {
+            copies[i] = call->charges[i];
+            copies[i].state = (struct charge_state){0};
+        }
+        memory_charge(memory, &rules, &(struct store_call){.charges = copies, .count = call->count}, false,
+                      pair_clock);
+        for (size_t i = 0; i < call->count; i++) {
+            char in_redis[256], in_memory[256];
+            describe(&call->charges[i], in_redis, sizeof in_redis);
+            describe(&copies[i], in_memory, sizeof in_memory);
+            assert_string_equal(in_redis, in_memory);
+        }
+    }
+}
+
+void pair_expire(void)
+{
+    const char *expire = "for _, key in ipairs(redis.call('KEYS', '*')) do "
+                         "  local at = redis.call('PEXPIRETIME', key) "
+                         "  assert(at > 0, 'a key has no expiry') "
+                         "  if at * 1000 <= tonumber(ARGV[1]) then redis.call('DEL', key) end "
+                         "end";
+    pair_command("EVAL %s 0 %lld", expire, (long long)pair_now);
+    for (int i = 0; i < MEMORY_SWEEP_ROUNDS; i++)
+        memory_sweep(memory, pair_now);
+}
+
+static struct digest digest_of_numbers(uint64_t a, uint64_t b)
+{
+    uint64_t numbers[] = {a, b};
+    return digest_of((slice){(const char *)numbers, sizeof numbers});
+}
+
+struct limit limit_numbered(size_t index, enum algorithm algorithm)
+{
+    return (struct limit){.index = index, .algorithm = algorithm, .identity = digest_of_numbers(index, 0)};
+}
+
+struct charge charge_for(const struct limit *limit, struct rate rate, uint64_t key)
+{
+    static _Thread_local uint64_t slots_named;
+    struct charge charge = {.limit = limit, .rate = rate, .action = CHARGE_TAKE, .cost = 1};
+    memcpy(charge.bucket.name, digest_of_numbers(limit->index, key).bytes, sizeof charge.bucket.name);
+    uint64_t slot[] = {(uint64_t)(uintptr_t)&slots_named, ++slots_named};
+    memcpy(&charge.slot, slot, sizeof slot);
+    return charge;
+}
