@@ -1,0 +1,52 @@
+/* What a monitor has gathered, summed over its probes. All of it is for the main thread. */
+#pragma once
+
+#include "catraca/gateway/monitor.h"
+
+#include <jansson.h>
+
+/* What one limit made of one decision. */
+enum outcome {
+    OUTCOME_ALLOWED,
+    OUTCOME_REFUSED,
+    OUTCOME_WOULD_REFUSE,      /* a shadow had no room */
+    OUTCOME_REFUSED_ELSEWHERE, /* it stood in nobody's way, but another limit did */
+    OUTCOME_UNCOUNTED,         /* the store was away, and it failed open */
+    OUTCOME_UNAVAILABLE,       /* the store was away, and it failed closed */
+    OUTCOME_COUNT
+};
+
+extern const char *const outcome_names[OUTCOME_COUNT];
+
+struct outcomes {
+    int64_t counts[OUTCOME_COUNT];
+};
+
+/* Adds to `outcomes`, which has an item for each limit of `config`. */
+void monitor_read_outcomes(struct monitor *monitor, const struct config *config, struct outcomes *outcomes);
+
+enum { STATUS_COUNT = 1000 };
+
+struct readings {
+    int64_t statuses[STATUS_COUNT], upstream_statuses[STATUS_COUNT];
+    struct histogram duration, upstream_latency;
+    int64_t connections_opened, connections_closed;
+    struct store_metrics store;
+    int64_t log_lines_dropped;
+};
+
+void monitor_read(struct monitor *monitor, struct readings *readings);
+
+enum ranking { RANKING_BUSIEST, RANKING_MOST_REFUSED, RANKING_COUNT };
+
+/* The leading buckets of the last minute or two, highest first, or NULL when memory is out:
+ * [{"limit", "key": {FACT: VALUE}, "rate", "bucket": HEX, "count"}]. The caller owns the array. */
+MUST_USE json_t *monitor_read_top_keys(struct monitor *monitor, const struct config *config,
+                                       enum ranking ranking);
+
+/* Fills in the bucket and the rate of `charge`, whose limit is set, if the bucket with this name in hex is
+ * among those tracked. */
+MUST_USE bool monitor_find_bucket(struct monitor *monitor, slice hex, struct charge *charge);
+
+/* A rate in words, such as "60/min" or "2 at once". NULL when memory is out. */
+MUST_USE json_t *rate_to_json(const struct limit *limit, const struct rate *rate);

@@ -1,0 +1,162 @@
+#include "operations.h"
+
+#include "catraca/base/log.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+static void serve_health(struct admin *admin, struct call *call, const struct target *target)
+{
+    (void)admin, (void)target;
+    call_answer(call, 200, SLICE("text/plain"), SLICE("ok\n"));
+}
+
+static void serve_readiness(struct admin *admin, struct call *call, const struct target *target)
+{
+    if (admin->draining)
+        call_answer(call, 503, SLICE("text/plain"), SLICE("draining\n"));
+    else
+        serve_health(admin, call, target);
+}
+
+const struct operation admin_operations[] = {
+    {"GET", "/healthz", serve_health, true},
+    {"GET", "/readyz", serve_readiness, true},
+    {"GET", "/metrics", serve_metrics, true},
+    {"GET", "/", serve_page, false},
+    {"GET", "/openapi.json", serve_description, false},
+    {"GET", "/v1/status", serve_status, false},
+    {"GET", "/v1/limits/{limit}/bucket", bucket_read, false},
+    {"DELETE", "/v1/limits/{limit}/bucket", bucket_reset, false},
+    {"DELETE", "/v1/limits/{limit}/block", bucket_unblock, false},
+    {"DELETE", "/v1/limits/{limit}/jobs/{job}", bucket_free_job, false},
+    {"GET", "/v1/tokens", tokens_list, false},
+    {"POST", "/v1/tokens", token_create, false},
+    {"GET", "/v1/tokens/{id}", token_read, false},
+    {"PATCH", "/v1/tokens/{id}", token_update, false},
+    {"DELETE", "/v1/tokens/{id}", token_revoke, false},
+    {0},
+};
+
+static const struct operation *find_operation(const struct http_request *request)
+{
+    slice method = slice_equal(request->method, SLICE("HEAD")) ? SLICE("GET") : request->method;
+    for (const struct operation *operation = admin_operations; operation->path; operation++)
+        if (slice_equal(method, slice_of(operation->method)) &&
+            target_matches(request->target, operation->path))
+            return operation;
+    return NULL;
+}
+
+static bool is_authorized(const struct admin *admin, const struct http_headers *headers)
+{
+    slice given = http_headers_get(headers, HTTP_AUTHORIZATION), token = admin->config->admin.token;
+    if (!token.length || headers->repeated & HTTP_FIELD(HTTP_AUTHORIZATION) ||
+        !slice_equal_nocase(slice_cut(&given, ' '), SLICE("Bearer")) || !given.data)
+        return false;
+    /* Comparing digests hides the token's length too. */
+    struct digest offered = digest_of(slice_trim(given)), expected = digest_of(token);
+    return sodium_memcmp(offered.bytes, expected.bytes, DIGEST_SIZE) == 0;
+}
+
+static void refuse_stranger(struct call *call, const struct operation *operation)
+{
+    http_headers_add(&call->response.headers, SLICE("WWW-Authenticate"), SLICE("Bearer realm=\"catraca\""));
+    if (operation && operation->handle == serve_page)
+        answer_page(call, 401);
+    else
+        answer_problem(call, 401, SLICE("this needs the admin token, as `Authorization: Bearer TOKEN`"));
+}
+
+static void refuse_unknown(struct call *call)
+{
+    bool known = false;
+    for (const struct operation *operation = admin_operations; operation->path; operation++) {
+        if (target_matches(call->request.target, operation->path)) {
+            http_headers_add(&call->response.headers, SLICE("Allow"), slice_of(operation->method));
+            known = true;
+        }
+    }
+    answer_problem(call, known ? 405 : 404, SLICE("no such operation; /openapi.json lists them"));
+}
+
+static void dispatch(void *context, struct call *call)
+{
+    struct admin *admin = context;
+    const struct operation *operation = find_operation(&call->request);
+    struct target target;
+    slice error;
+    if (!(operation && operation->open) && !is_authorized(admin, &call->request.headers))
+        refuse_stranger(call, operation);
+    else if (!operation)
+        refuse_unknown(call);
+    else if (target_parse(&target, call->request.target, operation->path, &call->arena, &error))
+        operation->handle(admin, call, &target);
+    else if (error.data)
+        answer_problem(call, 400, error);
+    else
+        answer_no_memory(call);
+}
+
+struct admin *admin_create(struct loop *loop, int listener, const struct config *config,
+                           struct monitor *monitor, struct store_memory *memory)
+{
+    struct admin *admin = malloc(sizeof *admin);
+    if (admin) {
+        *admin = (struct admin){
+            .loop = loop,
+            .server = server_create(loop, listener, dispatch, admin),
+            .monitor = monitor,
+            .config = config_retain(config),
+            .first_config = config_retain(config),
+            .store = store_create(loop, &config->store, memory),
+            .started = clock_steady(),
+        };
+        if (admin->server && admin->store)
+            return admin;
+    }
+    log_error("admin: out of memory");
+    admin_destroy(admin);
+    return NULL;
+}
+
+void admin_configure(struct admin *admin, const struct config *config)
+{
+    const struct config *old = admin->config;
+    admin->config = config_retain(config);
+    if (admin->registry && !registry_configure(admin->registry, config)) {
+        registry_destroy(admin->registry);
+        admin->registry = NULL;
+    }
+    config_release(old);
+}
+
+struct registry *admin_registry(struct admin *admin)
+{
+    if (!admin->registry)
+        admin->registry = registry_create(admin->loop, admin->config);
+    return admin->registry;
+}
+
+void admin_drain(struct admin *admin, bool taken_over)
+{
+    if (taken_over)
+        server_stop_accepting(admin->server);
+    else
+        admin->draining = true;
+}
+
+void admin_destroy(struct admin *admin)
+{
+    if (!admin)
+        return;
+    /* In this order, each answers the calls that still wait on it. */
+    if (admin->registry)
+        registry_destroy(admin->registry);
+    if (admin->store)
+        store_destroy(admin->store);
+    server_destroy(admin->server);
+    config_release(admin->config);
+    config_release(admin->first_config);
+    free(admin);
+}

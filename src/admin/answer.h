@@ -1,0 +1,16 @@
+/* The kinds of answer that the admin listener gives. Each ends its call. */
+#pragma once
+
+#include "server.h"
+
+#include "catraca/base/buffer.h"
+
+#include <jansson.h>
+
+/* These two take over the body, and answer 500 if memory ran out in its making. */
+void answer_json(struct call *call, int status, json_t *body);
+void answer_buffer(struct call *call, int status, slice content_type, struct buffer *body);
+
+/* An RFC 9457 problem. `detail` may hold any bytes. */
+void answer_problem(struct call *call, int status, slice detail);
+void answer_no_memory(struct call *call);

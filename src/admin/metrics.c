@@ -1,0 +1,131 @@
+/* /metrics, in Prometheus's text format. Labels hold only names from the conf and status codes. */
+#include "operations.h"
+
+#include "catraca/gateway/monitor_readings.h"
+
+#include <inttypes.h>
+
+static void add_family(struct buffer *out, const char *name, const char *type, const char *help)
+{
+    buffer_add_format(out, "# HELP catraca_%s %s\n# TYPE catraca_%s %s\n", name, help, name, type);
+}
+
+static void add_single(struct buffer *out, const char *name, const char *type, const char *help,
+                       int64_t value)
+{
+    add_family(out, name, type, help);
+    buffer_add_format(out, "catraca_%s %" PRId64 "\n", name, value);
+}
+
+static void add_label_value(struct buffer *out, slice value)
+{
+    for (size_t i = 0; i < value.length; i++) {
+        char c = value.data[i];
+        if (c == '"' || c == '\\' || c == '\n')
+            buffer_add(out, SLICE("\\"));
+        buffer_add(out, c == '\n' ? SLICE("n") : (slice){&c, 1});
+    }
+}
+
+static void add_decisions(struct buffer *out, const struct config *config, const struct outcomes *outcomes)
+{
+    add_family(out, "decisions_total", "counter", "What each limit made of the requests that met it.");
+    for (size_t i = 0; i < config->limit_count; i++) {
+        for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++) {
+            buffer_add(out, SLICE("catraca_decisions_total{limit=\""));
+            add_label_value(out, config->limits[i].name);
+            buffer_add_format(out, "\",outcome=\"%s\"} %" PRId64 "\n", outcome_names[outcome],
+                              outcomes[i].counts[outcome]);
+        }
+    }
+}
+
+/* The codes that alerts are written on are there from the start, so that their first rise shows. */
+static bool is_always_shown(int status)
+{
+    return status == 200 || status == 401 || status == 429 || status == 500 ||
+           (status >= 502 && status <= 504);
+}
+
+static void add_statuses(struct buffer *out, const char *name, const char *help, const int64_t *counts)
+{
+    add_family(out, name, "counter", help);
+    for (int status = 0; status < STATUS_COUNT; status++)
+        if (counts[status] || is_always_shown(status))
+            buffer_add_format(out, "catraca_%s{code=\"%d\"} %" PRId64 "\n", name, status, counts[status]);
+}
+
+/* The buckets of a histogram that are shown, as powers of two, and what its values are divided by. */
+struct scale {
+    int first, last;
+    double unit;
+};
+
+static const struct scale seconds = {6, HISTOGRAM_BUCKETS - 2, SECOND}, items = {0, 12, 1};
+
+static void add_histogram(struct buffer *out, const char *name, const char *help,
+                          const struct histogram *histogram, struct scale scale)
+{
+    add_family(out, name, "histogram", help);
+    int64_t count = 0;
+    for (int i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        count += counter_read(&histogram->buckets[i]);
+        if (i >= scale.first && i <= scale.last)
+            buffer_add_format(out, "catraca_%s_bucket{le=\"%.15g\"} %" PRId64 "\n", name,
+                              (double)(INT64_C(1) << i) / scale.unit, count);
+    }
+    buffer_add_format(out, "catraca_%s_bucket{le=\"+Inf\"} %" PRId64 "\n", name, count);
+    buffer_add_format(out, "catraca_%s_sum %.15g\n", name,
+                      (double)counter_read(&histogram->sum) / scale.unit);
+    buffer_add_format(out, "catraca_%s_count %" PRId64 "\n", name, count);
+}
+
+static void add_traffic(struct buffer *out, const struct readings *readings)
+{
+    add_statuses(out, "requests_total", "Requests by the status sent; 0 when the client left first.",
+                 readings->statuses);
+    add_histogram(out, "request_duration_seconds", "Time from a request's head to the end of its answer.",
+                  &readings->duration, seconds);
+    add_statuses(out, "upstream_responses_total", "The upstream's answers by status.",
+                 readings->upstream_statuses);
+    add_histogram(out, "upstream_latency_seconds", "Time until the head of the upstream's answer.",
+                  &readings->upstream_latency, seconds);
+    add_single(out, "connections", "gauge", "Open client connections.",
+               readings->connections_opened - readings->connections_closed);
+    add_single(out, "connections_accepted_total", "counter", "Client connections accepted.",
+               readings->connections_opened);
+    add_single(out, "access_log_dropped_lines_total", "counter",
+               "Access log lines that could not be written.", readings->log_lines_dropped);
+}
+
+static void add_store(struct buffer *out, const struct store_metrics *store)
+{
+    add_single(out, "store_up", "gauge", "0 while any of the store is away.", !counter_read(&store->away));
+    add_single(out, "store_outages_total", "counter", "Times that the store went away.",
+               counter_read(&store->outages));
+    add_single(out, "store_failures_total", "counter", "Calls that the store did not count.",
+               counter_read(&store->failures));
+    add_histogram(out, "store_latency_seconds", "Round trips to Redis.", &store->latency, seconds);
+    add_histogram(out, "store_batch_size", "Calls in one round trip to Redis.", &store->batch_size, items);
+}
+
+void serve_metrics(struct admin *admin, struct call *call, const struct target *target)
+{
+    (void)target;
+    struct outcomes *outcomes = arena_array(&call->arena, admin->config->limit_count + 1, sizeof *outcomes);
+    if (!outcomes) {
+        answer_no_memory(call);
+        return;
+    }
+    struct readings readings;
+    monitor_read(admin->monitor, &readings);
+    monitor_read_outcomes(admin->monitor, admin->config, outcomes);
+
+    struct buffer out = {0};
+    add_decisions(&out, admin->config, outcomes);
+    add_traffic(&out, &readings);
+    add_store(&out, &readings.store);
+    add_single(&out, "uptime_seconds", "gauge", "Time since the gateway started.",
+               (clock_steady() - admin->started) / SECOND);
+    answer_buffer(call, 200, SLICE("text/plain; version=0.0.4; charset=utf-8"), &out);
+}

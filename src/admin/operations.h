@@ -1,0 +1,43 @@
+/* What the admin listener serves. openapi.json describes the same operations, and a test holds the two equal.
+ */
+#pragma once
+
+#include "answer.h"
+#include "target.h"
+
+#include "catraca/admin/admin.h"
+#include "catraca/caller/registry.h"
+
+struct admin {
+    struct loop *loop;
+    struct server *server;
+    struct monitor *monitor;
+    const struct config *config;
+    const struct config *first_config; /* it holds the store's settings */
+    struct store *store;
+    struct registry *registry; /* NULL until admin_registry is first asked */
+    int64_t started;           /* by clock_steady */
+    bool draining;
+};
+
+/* For a conf that has one. NULL when memory is out. */
+MUST_USE struct registry *admin_registry(struct admin *admin);
+
+/* Sees that the call is answered. `target` lasts for this function; its text, as long as the call. */
+typedef void operation_handler(struct admin *admin, struct call *call, const struct target *target);
+
+struct operation {
+    const char *method, *path;
+    operation_handler *handle;
+    bool open; /* it needs no token */
+};
+
+/* Ends with a zeroed item. */
+extern const struct operation admin_operations[];
+
+operation_handler serve_metrics, serve_status, serve_page, serve_description;
+operation_handler bucket_read, bucket_reset, bucket_unblock, bucket_free_job;
+operation_handler tokens_list, token_create, token_read, token_update, token_revoke;
+
+/* The status page holds no data, so it is also the body of the 401 that a browser gets before it signs in. */
+void answer_page(struct call *call, int status);

@@ -1,0 +1,33 @@
+/* The admin listener's HTTP/1.1 server: one whole request a connection, and one whole answer. */
+#pragma once
+
+#include "catraca/config/endpoint.h"
+#include "catraca/http/message.h"
+#include "catraca/net/loop.h"
+
+enum { SERVER_MAX_CONNECTIONS = 128, SERVER_MAX_BODY = 64 * 1024 };
+
+/* For a request to arrive whole, and again for its answer to be taken. */
+#define SERVER_TIMEOUT (10 * SECOND)
+
+/* It lasts until it is answered, even if its client leaves. */
+struct call {
+    struct arena arena;
+    struct http_request request;
+    slice body;
+    struct http_response response; /* the handler may add headers */
+};
+
+typedef void call_handler(void *context, struct call *call);
+
+struct server;
+
+/* `listener` stays the caller's. */
+MUST_USE struct server *server_create(struct loop *loop, int listener, call_handler *handler, void *context);
+void server_stop_accepting(struct server *server);
+
+/* Every call must have been answered. Accepts NULL. */
+void server_destroy(struct server *server);
+
+/* Once for each call, at once or later. `body` is copied. */
+void call_answer(struct call *call, int status, slice content_type, slice body);

@@ -1,0 +1,229 @@
+#include "top_keys.h"
+
+#include "monitor_key.h"
+
+#include "catraca/base/clock.h"
+#include "catraca/base/counter.h"
+#include "catraca/base/json_write.h"
+#include "catraca/gateway/monitor_readings.h"
+
+#include <pthread.h>
+#include <sodium.h>
+#include <stdlib.h>
+
+enum {
+    WAYS = 4,
+    SET_BITS = 7,
+    ADMISSION_ODDS = 16,
+};
+_Static_assert(WAYS << SET_BITS == TOP_KEYS_TRACKED, "the sets make up the table");
+
+/* All that a request touches, apart from the keys so that a set is one or two cache lines. */
+struct tally {
+    uint32_t fingerprint;
+    uint32_t previous;
+    struct counter current;
+};
+
+struct top_keys {
+    /* The reader holds it, and the worker to change anything but a `current`. A worker that finds it taken
+     * lets that one request go uncounted. */
+    pthread_mutex_t lock;
+    int64_t minute_end;
+    uint64_t spread; /* bucket names are no secret, so this keeps callers from aiming at a set */
+    uint64_t random;
+    struct tally tallies[TOP_KEYS_TRACKED];
+    struct top_key keys[TOP_KEYS_TRACKED];
+};
+
+struct top_keys *top_keys_create(void)
+{
+    struct top_keys *table = calloc(1, sizeof *table);
+    if (!table)
+        return NULL;
+    pthread_mutex_init(&table->lock, NULL);
+    randombytes_buf(&table->spread, sizeof table->spread);
+    table->spread |= 1;
+    table->random = table->spread;
+    return table;
+}
+
+void top_keys_destroy(struct top_keys *table)
+{
+    if (table)
+        pthread_mutex_destroy(&table->lock);
+    free(table);
+}
+
+static int64_t tally_total(const struct tally *tally)
+{
+    return tally->previous + counter_read(&tally->current);
+}
+
+/* What is left of the current minute's count and the previous one's at `now`. */
+static int64_t tally_left(const struct top_keys *table, const struct tally *tally, int64_t now)
+{
+    if (now < table->minute_end)
+        return tally_total(tally);
+    return now < table->minute_end + MINUTE ? counter_read(&tally->current) : 0;
+}
+
+static void start_minute(struct top_keys *table, int64_t now)
+{
+    if (pthread_mutex_trylock(&table->lock) != 0)
+        return;
+    for (struct tally *tally = table->tallies; tally < table->tallies + TOP_KEYS_TRACKED; tally++) {
+        tally->previous = (uint32_t)tally_left(table, tally, now);
+        counter_add(&tally->current, -counter_read(&tally->current));
+    }
+    table->minute_end = now - now % MINUTE + MINUTE;
+    pthread_mutex_unlock(&table->lock);
+}
+
+/* A newcomer takes the place of a key with `count` requests once in ADMISSION_ODDS * count tries. So rare
+ * keys cost next to nothing, and do not wash out frequent ones. */
+static bool wins_place(struct top_keys *table, int64_t count)
+{
+    table->random = table->random * UINT64_C(6364136223846793005) + 1;
+    return (table->random >> 40) * (uint64_t)count < (1 << 24) / ADMISSION_ODDS;
+}
+
+/* The facts of a key that are kept: a very long key loses its last ones. */
+static size_t parts_kept(const struct limit *limit)
+{
+    return limit->key_count < 8 ? limit->key_count : 8;
+}
+
+static void describe(struct top_key *key, const struct charge *charge, const struct standing *standing)
+{
+    const struct limit *limit = charge->limit;
+    *key = (struct top_key){.bucket = charge->bucket, .rate = charge->rate};
+    memcpy(&key->limit, limit->identity.bytes, sizeof key->limit);
+    char *at = key->text, storage[MASKED_SIZE];
+    for (size_t i = 0; i < parts_kept(limit); i++) {
+        size_t room = TOP_KEY_TEXT_SIZE / parts_kept(limit) - 1;
+        slice value = key_part_shown(limit, standing, i, storage);
+        value = slice_first(value, value.length < room ? value.length : room);
+        *at++ = (char)value.length;
+        at = slice_put(at, value);
+    }
+}
+
+void top_keys_add(struct top_keys *table, const struct charge *charge, const struct standing *standing,
+                  int64_t now)
+{
+    if (now >= table->minute_end)
+        start_minute(table, now);
+    uint64_t name;
+    memcpy(&name, charge->bucket.name, sizeof name);
+    name *= table->spread;
+    uint32_t fingerprint = (uint32_t)(name >> 24);
+    struct tally *set = &table->tallies[(name >> (64 - SET_BITS)) * WAYS], *least = set;
+    for (struct tally *tally = set; tally < set + WAYS; tally++) {
+        int64_t total = tally_total(tally);
+        if (tally->fingerprint == fingerprint && total) {
+            counter_add(&tally->current, 1);
+            return;
+        }
+        least = total < tally_total(least) ? tally : least;
+    }
+    if (!wins_place(table, tally_total(least)) || pthread_mutex_trylock(&table->lock) != 0)
+        return;
+    least->fingerprint = fingerprint;
+    least->previous = 0;
+    counter_add(&least->current, 1 - counter_read(&least->current));
+    describe(&table->keys[least - table->tallies], charge, standing);
+    pthread_mutex_unlock(&table->lock);
+}
+
+size_t top_keys_read(struct top_keys *table, int64_t now, struct top_key *keys)
+{
+    size_t count = 0;
+    pthread_mutex_lock(&table->lock);
+    for (size_t i = 0; i < TOP_KEYS_TRACKED; i++) {
+        int64_t left = tally_left(table, &table->tallies[i], now);
+        if (left) {
+            keys[count] = table->keys[i];
+            keys[count++].count = left;
+        }
+    }
+    pthread_mutex_unlock(&table->lock);
+    return count;
+}
+
+bool top_key_is_of(const struct top_key *key, const struct limit *limit)
+{
+    return memcmp(&key->limit, limit->identity.bytes, sizeof key->limit) == 0;
+}
+
+static int compare_buckets(const void *a, const void *b)
+{
+    const struct top_key *first = a, *second = b;
+    return memcmp(first->bucket.name, second->bucket.name, sizeof first->bucket.name);
+}
+
+static int compare_counts(const void *a, const void *b)
+{
+    const struct top_key *first = a, *second = b;
+    if (first->count == second->count)
+        return compare_buckets(a, b);
+    return first->count < second->count ? 1 : -1;
+}
+
+static size_t merge(struct top_key *keys, size_t count)
+{
+    qsort(keys, count, sizeof *keys, compare_buckets);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (kept && compare_buckets(&keys[kept - 1], &keys[i]) == 0)
+            keys[kept - 1].count += keys[i].count;
+        else
+            keys[kept++] = keys[i];
+    }
+    return kept;
+}
+
+/* By way of text, because jansson refuses the bytes that are not UTF-8, which callers may send. */
+static json_t *key_to_json(const struct top_key *key, const struct limit *limit)
+{
+    struct buffer text = {0};
+    const char *at = key->text;
+    buffer_add(&text, SLICE("{"));
+    for (size_t i = 0; i < parts_kept(limit); i++) {
+        slice value = {at + 1, (unsigned char)*at};
+        at += 1 + value.length;
+        buffer_add(&text, i ? SLICE(",") : SLICE(""));
+        json_write_string(&text, limit->key[i].text);
+        buffer_add(&text, SLICE(":"));
+        json_write_string(&text, value);
+    }
+    buffer_add(&text, SLICE("}"));
+    json_t *json = text.failed ? NULL : json_loadb(text.data, buffer_length(&text), JSON_ALLOW_NUL, NULL);
+    buffer_free(&text);
+    return json;
+}
+
+static json_t *row_to_json(const struct top_key *key, const struct limit *limit)
+{
+    char hex[2 * sizeof key->bucket.name + 1];
+    sodium_bin2hex(hex, sizeof hex, key->bucket.name, sizeof key->bucket.name);
+    return json_pack("{ss so so ss sI}", "limit", limit->name.data, "key", key_to_json(key, limit), "rate",
+                     rate_to_json(limit, &key->rate), "bucket", hex, "count", (json_int_t)key->count);
+}
+
+json_t *top_keys_rank(struct top_key *keys, size_t count, const struct config *config)
+{
+    count = merge(keys, count);
+    qsort(keys, count, sizeof *keys, compare_counts);
+    json_t *rows = json_array();
+    for (size_t i = 0; i < count && json_array_size(rows) < TOP_KEYS_SHOWN; i++) {
+        for (const struct limit *limit = config->limits; limit < config->limits + config->limit_count;
+             limit++) {
+            if (top_key_is_of(&keys[i], limit) && json_array_append_new(rows, row_to_json(&keys[i], limit))) {
+                json_decref(rows);
+                return NULL;
+            }
+        }
+    }
+    return rows;
+}

@@ -1,0 +1,40 @@
+/* The buckets that one worker met most in this minute and the last, in a table of fixed size.
+ * The worker adds and never waits; another thread may read meanwhile. A count is never too high: it starts
+ * when its key enters the table, which a frequent key does within a few dozen requests however many rare
+ * ones there are. Times are by clock_steady. */
+#pragma once
+
+#include "catraca/policy/decision.h"
+
+#include <jansson.h>
+
+enum {
+    TOP_KEYS_TRACKED = 512,
+    TOP_KEYS_SHOWN = 20,
+    TOP_KEY_TEXT_SIZE = 192, /* shared evenly by the values of a key; longer ones are cut */
+};
+
+struct top_key {
+    struct bucket bucket;
+    uint64_t limit; /* the start of its identity */
+    struct rate rate;
+    int64_t count;
+    char text[TOP_KEY_TEXT_SIZE]; /* each value behind a byte with its length */
+};
+
+struct top_keys;
+
+MUST_USE struct top_keys *top_keys_create(void);
+void top_keys_destroy(struct top_keys *table);
+
+void top_keys_add(struct top_keys *table, const struct charge *charge, const struct standing *standing,
+                  int64_t now);
+
+/* Copies out up to TOP_KEYS_TRACKED keys, and returns how many. */
+size_t top_keys_read(struct top_keys *table, int64_t now, struct top_key *keys);
+
+bool top_key_is_of(const struct top_key *key, const struct limit *limit);
+
+/* Merges what several tables gave, reordering `keys`, into the JSON of monitor_read_top_keys. Keys of limits
+ * that `config` no longer has are left out. */
+MUST_USE json_t *top_keys_rank(struct top_key *keys, size_t count, const struct config *config);
