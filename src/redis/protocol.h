@@ -6,7 +6,10 @@
 
 #include <hiredis/hiredis.h>
 
-enum { CLUSTER_SLOTS = 16384 };
+enum {
+    CLUSTER_SLOTS = 16384,
+    SLOT_TAGS = 110000, /* every slot has a decimal hash tag below this */
+};
 
 struct node_address {
     char host[REDIS_HOST_SIZE];

@@ -10,9 +10,6 @@ static const int64_t probe_interval = SECOND, retry_interval = 250 * MILLISECOND
 /* Keeps a link that drops as soon as it is up from spinning. */
 static const int64_t redial_interval = 10 * MILLISECOND;
 
-/* Every slot has a decimal hash tag below this. */
-enum { PROBE_TAGS = 110000 };
-
 static void mark_away(struct shard *shard, const char *reason)
 {
     shard->state = SHARD_AWAY;
@@ -107,11 +104,11 @@ static void on_time(struct link_request *request, const redisReply *reply)
 static bool find_probe_tag(struct shard *shard)
 {
     char digits[DECIMAL_SIZE];
-    for (int tries = 0; shard->slots && tries < PROBE_TAGS; tries++) {
+    for (int tries = 0; shard->slots && tries < SLOT_TAGS; tries++) {
         shard->probe_slot = slot_map_slot(shard->map, slice_from_integer(shard->probe_tag, digits));
         if (shard->map->owners[shard->probe_slot] == shard)
             return true;
-        shard->probe_tag = (shard->probe_tag + 1) % PROBE_TAGS;
+        shard->probe_tag = (shard->probe_tag + 1) % SLOT_TAGS;
     }
     return false;
 }
