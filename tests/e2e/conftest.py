@@ -23,8 +23,8 @@ pytest.register_assert_rewrite("harness")
 
 from harness import Authority, Gateway, Origin, RawOrigin, RedisServer  # noqa: E402
 from harness.client import TRANSPORTS  # noqa: E402
+from harness.dns import NameServer  # noqa: E402
 from harness.gateway import run_command  # noqa: E402
-from harness.name_server import NameServer  # noqa: E402
 from harness.ports import release_ports  # noqa: E402
 
 
@@ -84,11 +84,9 @@ def raw_origin(cleanup):
 
 
 @pytest.fixture
-def name_server(cleanup):
-    """A NameServer."""
-    server = NameServer()
-    cleanup.callback(server.close)
-    return server
+def name_server(cleanup, tmp_path):
+    """A NameServer, for gateways that are given its `env`."""
+    return cleanup.enter_context(NameServer(tmp_path))
 
 
 @pytest.fixture

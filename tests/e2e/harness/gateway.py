@@ -83,10 +83,10 @@ class Gateway(Client):
             text = PLAIN_LISTEN.sub(listen, text)
         self.conf_path.write_text(text)
 
-    def start(self, *args, wait=True, launcher=(), **popen_options):
+    def start(self, *args, wait=True, **popen_options):
         """Runs `catraca run -c FILE`, or `catraca run ARGS`. It may be started again once it has stopped."""
         started = len(self.log_lines(" info ready"))
-        command = [*launcher, BINARY, "run", *map(str, args or ("-c", self.conf_path))]
+        command = [BINARY, "run", *map(str, args or ("-c", self.conf_path))]
         with self._log.open("a") as log, self._stdout.open("a") as stdout:
             options = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": log, "cwd": self.directory}
             self.process = subprocess.Popen(command, env=environment(self.env), **options | popen_options)
