@@ -1,5 +1,6 @@
 #include "batcher.h"
 
+#include "catraca/base/log.h"
 #include "catraca/redis/client.h"
 
 #include <stdlib.h>
@@ -20,13 +21,16 @@ struct batcher {
     struct batcher_owner *owner;
     struct redis *redis;
     const struct redis_script *steps;
-    struct script *script;
+    struct packer *packer;
     struct task flush;
     bool sharded;
     size_t waiting, spare_count;
     STAILQ_HEAD(, batch) unsent, spares;
     struct batch *filling[]; /* by slot: its newest unsent batch */
 };
+
+/* The client reports outages and lost calls. These are the other ways in which a request goes uncounted. */
+static struct log_gate script_warning, queue_warning;
 
 static void finish(struct batch *batch, bool counted)
 {
@@ -49,12 +53,12 @@ static void on_reply(void *context, const redisReply *reply)
     struct batch *batch = context;
     struct batcher_owner *owner = batch->batcher->owner;
     bool counted = reply && reply->type == REDIS_REPLY_STRING &&
-                   script_unpack(batch->batcher->script, &batch->calls, (slice){reply->str, reply->len});
+                   packer_unpack(batch->batcher->packer, &batch->calls, (slice){reply->str, reply->len});
     if (counted) {
         histogram_add(&owner->metrics->latency, clock_steady() - batch->sent_at);
         histogram_add(&owner->metrics->batch_size, (int64_t)batch->call_count);
-    } else if (reply && log_gate_pass(&owner->outage->script_error, MINUTE)) {
-        log_warn("Redis did not run the store's script: %s",
+    } else if (reply && log_gate_pass(&script_warning, MINUTE)) {
+        log_warn("Redis did not run the store's script, so limits fail open or closed as set: %s",
                  reply->type == REDIS_REPLY_ERROR ? reply->str : "its reply is not the script's");
     }
     finish(batch, counted);
@@ -65,7 +69,7 @@ static bool send_batch(struct batch *batch)
     struct batcher *batcher = batch->batcher;
     if (redis_is_away(batcher->redis, batch->slot))
         return false;
-    struct script_input input = script_pack(batcher->script, &batch->calls);
+    struct script_input input = packer_pack(batcher->packer, &batch->calls);
     batch->sent_at = clock_steady();
     struct redis_eval eval = {
         .script = batcher->steps,
@@ -116,8 +120,12 @@ static struct batch *start_batch(struct batcher *batcher, unsigned slot, bool hu
 
 bool batcher_add(struct batcher *batcher, struct store_call *call, unsigned slot)
 {
-    if (batcher->waiting + call->count > BATCHER_MOST_WAITING)
+    if (batcher->waiting + call->count > BATCHER_MOST_WAITING) {
+        if (log_gate_pass(&queue_warning, MINUTE))
+            log_warn("%d charges are waiting for Redis; for the next ones, limits fail open or closed as set",
+                     BATCHER_MOST_WAITING);
         return false;
+    }
     struct batch *batch = batcher->filling[slot];
     if (!batch || batch->hurried != call->is_part || batch->charge_count + call->count > SCRIPT_MOST_CHARGES)
         batch = start_batch(batcher, slot, call->is_part);
@@ -132,7 +140,7 @@ bool batcher_add(struct batcher *batcher, struct store_call *call, unsigned slot
 
 unsigned batcher_slot(struct batcher *batcher, const struct charge *charge)
 {
-    return batcher->sharded ? redis_slot(batcher->redis, script_key(batcher->script, &charge->bucket)) : 0;
+    return batcher->sharded ? redis_slot(batcher->redis, packer_key(batcher->packer, &charge->bucket)) : 0;
 }
 
 static void on_away_changed(void *context, bool away)
@@ -155,10 +163,10 @@ struct batcher *batcher_create(struct batcher_owner *owner)
     batcher->flush.run = flush;
     STAILQ_INIT(&batcher->unsent);
     STAILQ_INIT(&batcher->spares);
-    batcher->script = script_create(settings->prefix, sharded, owner->rules);
+    batcher->packer = packer_create(settings->prefix, sharded, owner->rules);
     batcher->redis = redis_create(owner->loop, settings->url, settings->prefix, settings->timeout);
-    batcher->steps = batcher->redis ? redis_script(batcher->redis, script_source()) : NULL;
-    if (!batcher->script || !batcher->steps) {
+    batcher->steps = batcher->redis ? redis_script(batcher->redis, packer_script()) : NULL;
+    if (!batcher->packer || !batcher->steps) {
         batcher_destroy(batcher);
         return NULL;
     }
@@ -177,6 +185,6 @@ void batcher_destroy(struct batcher *batcher)
         next = STAILQ_NEXT(batch, link);
         free(batch);
     }
-    script_destroy(batcher->script);
+    packer_destroy(batcher->packer);
     free(batcher);
 }

@@ -2,8 +2,7 @@
  * A batcher owns its Redis client, and borrows everything that it is created with. */
 #pragma once
 
-#include "outage.h"
-#include "script.h"
+#include "packer.h"
 
 enum { BATCHER_MOST_WAITING = 100000 }; /* charges, unsent or unanswered */
 
@@ -14,7 +13,6 @@ struct batcher_owner {
     const struct store_settings *settings;
     struct rule_cache *rules;
     struct store_metrics *metrics;
-    struct outage *outage;
 
     /* From the loop, once for each call added. Without `counted`, its charges' states are untouched. */
     void (*answered)(struct batcher_owner *owner, struct store_call *call, bool counted);

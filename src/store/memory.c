@@ -22,7 +22,6 @@ struct store_memory {
     size_t shard_count; /* a power of two */
     size_t bound;       /* of each partition */
     atomic_size_t sweeps;
-    struct outage outage;
 };
 
 struct store_memory *store_memory_create(const struct store_settings *settings)
@@ -52,11 +51,6 @@ void store_memory_destroy(struct store_memory *memory)
         pthread_mutex_destroy(&shard->lock);
     }
     free(memory);
-}
-
-struct outage *memory_outage(struct store_memory *memory)
-{
-    return &memory->outage;
 }
 
 static size_t shard_index(const struct store_memory *memory, const struct charge *charge)

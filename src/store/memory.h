@@ -1,7 +1,6 @@
 /* The memory store: every worker's buckets, in shards that each have a lock. Any thread may call these. */
 #pragma once
 
-#include "outage.h"
 #include "rule.h"
 
 /* Makes one call's steps. As a `fallback`, it leaves out the fail-closed limits. A charge's state is left as
@@ -14,6 +13,3 @@ enum { MEMORY_SWEEP_ROUNDS = 16 };
 
 /* Gives back the expired keys of the next few shards; MEMORY_SWEEP_ROUNDS calls visit them all. */
 void memory_sweep(struct store_memory *memory, int64_t now);
-
-/* It lives here because the memory is the one thing that a process's stores share. */
-struct outage *memory_outage(struct store_memory *memory);

@@ -19,28 +19,9 @@ struct store {
     struct timer tick;
     struct leases leases;
 
-    bool failing; /* this worker is counted in the process's outage */
-    bool closing;
-    int64_t failed_at;
     struct store_metrics metrics;
     struct rule_cache rules;
 };
-
-static void note_failure(struct store *store)
-{
-    store->failed_at = loop_now(store->loop);
-    if (store->failing || store->closing)
-        return;
-    store->failing = true;
-    outage_enter(memory_outage(store->memory), store->settings->fallback_local);
-}
-
-static void note_recovery(struct store *store)
-{
-    if (store->failing)
-        outage_leave(memory_outage(store->memory));
-    store->failing = false;
-}
 
 static void finish(struct store *store, struct store_call *call)
 {
@@ -59,7 +40,6 @@ static void finish(struct store *store, struct store_call *call)
 /* A call that a fail-closed limit turns away is charged to none of its limits, here or in Redis. */
 static void fail(struct store *store, struct store_call *call)
 {
-    note_failure(store);
     if (store->settings->fallback_local && call_is_admitted(call))
         memory_charge(store->memory, &store->rules, call, true, clock_wall);
     finish(store, call);
@@ -155,11 +135,8 @@ void store_submit(struct store *store, struct store_call *call)
 static void on_tick(struct timer *timer)
 {
     struct store *store = CONTAINER_OF(timer, struct store, tick);
-    int64_t now = loop_now(store->loop);
-    leases_renew(&store->leases, store, now);
+    leases_renew(&store->leases, store, loop_now(store->loop));
     memory_sweep(store->memory, clock_wall());
-    if (!counter_read(&store->metrics.away) && now - store->failed_at > SECOND)
-        note_recovery(store);
     timer_set(timer, SECOND);
 }
 
@@ -175,8 +152,8 @@ struct store *store_create(struct loop *loop, const struct store_settings *setti
     store->run_here.run = run_here;
     STAILQ_INIT(&store->here);
     if (settings->url) {
-        store->as_batcher_owner = (struct batcher_owner){
-            loop, settings, &store->rules, &store->metrics, memory_outage(memory), on_answered};
+        store->as_batcher_owner =
+            (struct batcher_owner){loop, settings, &store->rules, &store->metrics, on_answered};
         store->batcher = batcher_create(&store->as_batcher_owner);
         if (!store->batcher) {
             free(store);
@@ -195,7 +172,6 @@ void store_destroy(struct store *store)
     if (!store)
         return;
     struct batcher *batcher = store->batcher;
-    store->closing = true;
     store->batcher = NULL;
     if (batcher)
         batcher_destroy(batcher);
@@ -203,7 +179,6 @@ void store_destroy(struct store *store)
         run_here(&store->run_here);
     task_cancel(store->loop, &store->run_here);
     timer_stop(&store->tick);
-    note_recovery(store);
     leases_free(&store->leases);
     free(store);
 }

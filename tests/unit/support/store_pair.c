@@ -17,7 +17,7 @@ static char directory[] = "/tmp/catraca-store-XXXXXX";
 static pid_t server;
 static char script_digest[41];
 static struct rule_cache rules;
-static struct script *script;
+static struct packer *packer;
 static struct store_memory *memory;
 
 int64_t pair_clock(void)
@@ -50,10 +50,10 @@ int pair_start(void **state)
 {
     (void)state;
     start_server();
-    script = script_create(SLICE("test"), false, &rules);
+    packer = packer_create(SLICE("test"), false, &rules);
     struct buffer source = {0};
     buffer_add(&source, SLICE("local now = tonumber(ARGV[1]) "));
-    buffer_add(&source, script_source());
+    buffer_add(&source, packer_script());
     redisReply *reply = redisCommand(pair_redis, "SCRIPT LOAD %b", source.data, buffer_length(&source));
     if (reply->type != REDIS_REPLY_STRING)
         fail_msg("%s", reply->str);
@@ -67,7 +67,7 @@ int pair_stop(void **state)
 {
     (void)state;
     store_memory_destroy(memory);
-    script_destroy(script);
+    packer_destroy(packer);
     redisFree(pair_redis);
     kill(server, SIGKILL);
     waitpid(server, NULL, 0);
@@ -99,7 +99,7 @@ int64_t pair_command(const char *format, ...)
 
 const char *pair_key(const struct charge *charge)
 {
-    return script_key(script, &charge->bucket).data;
+    return packer_key(packer, &charge->bucket).data;
 }
 
 redisReply *pair_eval(struct store_call *calls, size_t count)
@@ -107,7 +107,7 @@ redisReply *pair_eval(struct store_call *calls, size_t count)
     struct call_list list = STAILQ_HEAD_INITIALIZER(list);
     for (size_t i = 0; i < count; i++)
         STAILQ_INSERT_TAIL(&list, &calls[i], link);
-    struct script_input input = script_pack(script, &list);
+    struct script_input input = packer_pack(packer, &list);
 
     char key_count[DECIMAL_SIZE], now[DECIMAL_SIZE];
     slice words[SCRIPT_MOST_CHARGES + 6] = {SLICE("EVALSHA"), slice_of(script_digest),
@@ -126,7 +126,7 @@ redisReply *pair_eval(struct store_call *calls, size_t count)
     }
     redisReply *reply = redisCommandArgv(pair_redis, (int)word_count, starts, lengths);
     if (reply->type == REDIS_REPLY_STRING)
-        assert_true(script_unpack(script, &list, (slice){reply->str, reply->len}));
+        assert_true(packer_unpack(packer, &list, (slice){reply->str, reply->len}));
     return reply;
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "store/memory.h"
-#include "store/script.h"
+#include "store/packer.h"
 
 #include <hiredis/hiredis.h>
 

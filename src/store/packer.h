@@ -11,16 +11,16 @@ enum {
 STAILQ_HEAD(call_list, store_call);
 
 /* One thread's room for packing. */
-struct script;
+struct packer;
 
-/* `tagged` puts a Cluster hash tag in each key. `rules` must outlive the script. NULL when memory is out. */
-MUST_USE struct script *script_create(slice prefix, bool tagged, struct rule_cache *rules);
-void script_destroy(struct script *script);
+/* `tagged` puts a Cluster hash tag in each key. `rules` must outlive the packer. NULL when memory is out. */
+MUST_USE struct packer *packer_create(slice prefix, bool tagged, struct rule_cache *rules);
+void packer_destroy(struct packer *packer);
 
-slice script_source(void);
+slice packer_script(void);
 
 /* What this and the next return lasts until either is called again. */
-slice script_key(struct script *script, const struct bucket *bucket);
+slice packer_key(struct packer *packer, const struct bucket *bucket);
 
 struct script_input {
     const slice *keys;
@@ -29,7 +29,7 @@ struct script_input {
 };
 
 /* The calls hold from 1 to SCRIPT_MOST_CHARGES charges, and none is empty. */
-struct script_input script_pack(struct script *script, const struct call_list *calls);
+struct script_input packer_pack(struct packer *packer, const struct call_list *calls);
 
 /* Sets every charge's state; or none, when the reply is not the script's. */
-MUST_USE bool script_unpack(struct script *script, const struct call_list *calls, slice reply);
+MUST_USE bool packer_unpack(struct packer *packer, const struct call_list *calls, slice reply);

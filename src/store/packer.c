@@ -1,4 +1,4 @@
-#include "script.h"
+#include "packer.h"
 
 #include <endian.h>
 #include <openssl/evp.h>
@@ -20,7 +20,7 @@ _Static_assert(ALGORITHM_GCRA == 0 && ALGORITHM_SLIDING_WINDOW == 2 && ALGORITHM
                    CHARGE_RESET == 4 && CHARGE_UNBLOCK == 5 && CHARGE_RELEASE == 6 && CHARGE_ASSIGN == 7,
                "steps.lua has these numbers");
 
-struct script {
+struct packer {
     struct rule_cache *rule_cache;
     bool tagged;
     size_t stem_length, key_length; /* the stem is `PREFIX:v1:` */
@@ -37,7 +37,7 @@ struct script {
     char key_text[]; /* each key's place starts with the stem, and ends with room for a NUL */
 };
 
-slice script_source(void)
+slice packer_script(void)
 {
     static const unsigned char source[] = {
 #include "steps.lua.inc"
@@ -45,62 +45,62 @@ slice script_source(void)
     return (slice){(const char *)source, sizeof source};
 }
 
-static char *key_place(struct script *script, size_t index)
+static char *key_place(struct packer *packer, size_t index)
 {
-    return script->key_text + index * (script->key_length + 1);
+    return packer->key_text + index * (packer->key_length + 1);
 }
 
-struct script *script_create(slice prefix, bool tagged, struct rule_cache *rules)
+struct packer *packer_create(slice prefix, bool tagged, struct rule_cache *rules)
 {
     slice version = SLICE(":v1:");
     size_t stem_length = prefix.length + version.length;
     size_t key_length = stem_length + (tagged ? TAG_LENGTH : 0) + NAME_LENGTH;
-    struct script *script = calloc(1, sizeof *script + SCRIPT_MOST_CHARGES * (key_length + 1));
-    if (!script)
+    struct packer *packer = calloc(1, sizeof *packer + SCRIPT_MOST_CHARGES * (key_length + 1));
+    if (!packer)
         return NULL;
-    script->rule_cache = rules;
-    script->tagged = tagged;
-    script->stem_length = stem_length;
-    script->key_length = key_length;
+    packer->rule_cache = rules;
+    packer->tagged = tagged;
+    packer->stem_length = stem_length;
+    packer->key_length = key_length;
     for (size_t i = 0; i < SCRIPT_MOST_CHARGES; i++) {
-        script->keys[i] = (slice){key_place(script, i), key_length};
-        slice_put(slice_put(key_place(script, i), prefix), version);
+        packer->keys[i] = (slice){key_place(packer, i), key_length};
+        slice_put(slice_put(key_place(packer, i), prefix), version);
     }
-    return script;
+    return packer;
 }
 
-void script_destroy(struct script *script)
+void packer_destroy(struct packer *packer)
 {
-    free(script);
+    free(packer);
 }
 
-static slice write_key(struct script *script, size_t index, const struct bucket *bucket)
+static slice write_key(struct packer *packer, size_t index, const struct bucket *bucket)
 {
-    char *at = key_place(script, index) + script->stem_length;
-    if (script->tagged) {
+    char *at = key_place(packer, index) + packer->stem_length;
+    if (packer->tagged) {
         *at++ = '{';
         for (int shift = 12; shift >= 0; shift -= 4)
             *at++ = "0123456789abcdef"[bucket->group >> shift & 15];
         *at++ = '}';
     }
     EVP_EncodeBlock((unsigned char *)at, bucket->name, NAME_BYTES);
-    return script->keys[index];
+    return packer->keys[index];
 }
 
-slice script_key(struct script *script, const struct bucket *bucket)
+slice packer_key(struct packer *packer, const struct bucket *bucket)
 {
-    return write_key(script, 0, bucket);
+    return write_key(packer, 0, bucket);
 }
 
-static uint16_t number_key(struct script *script, const struct bucket *bucket)
+static uint16_t number_key(struct packer *packer, const struct bucket *bucket)
 {
     size_t place = (bucket->name[0] | (size_t)bucket->name[1] << 8) % KEY_INDEX_SIZE;
-    for (; script->key_index[place]; place = (place + 1) % KEY_INDEX_SIZE)
-        if (memcmp(script->buckets[script->key_index[place] - 1]->name, bucket->name, NAME_BYTES) == 0)
-            return script->key_index[place];
-    write_key(script, script->key_count, bucket);
-    script->buckets[script->key_count] = bucket;
-    return script->key_index[place] = ++script->key_count;
+    for (; packer->key_index[place]; place = (place + 1) % KEY_INDEX_SIZE)
+        if (memcmp(packer->buckets[packer->key_index[place] - 1]->name, bucket->name, NAME_BYTES) == 0)
+            return packer->key_index[place];
+    write_key(packer, packer->key_count, bucket);
+    packer->buckets[packer->key_count] = bucket;
+    return packer->key_index[place] = ++packer->key_count;
 }
 
 static char *put_numbers(char *at, const int64_t *numbers, size_t count)
@@ -134,38 +134,38 @@ static char *put_rule(char *at, const struct rule *rule, const struct charge *ch
     return put_numbers(at, numbers, COUNT_OF(numbers));
 }
 
-static uint16_t number_rule(struct script *script, const struct charge *charge)
+static uint16_t number_rule(struct packer *packer, const struct charge *charge)
 {
-    struct rule *rule = rule_of(script->rule_cache, charge);
-    if (rule->script_run != script->run || rule->source.algorithm == ALGORITHM_CONCURRENCY) {
-        script->rules_end = put_rule(script->rules_end, rule, charge);
-        rule->script_run = script->run;
-        rule->script_index = ++script->rule_count;
+    struct rule *rule = rule_of(packer->rule_cache, charge);
+    if (rule->script_run != packer->run || rule->source.algorithm == ALGORITHM_CONCURRENCY) {
+        packer->rules_end = put_rule(packer->rules_end, rule, charge);
+        rule->script_run = packer->run;
+        rule->script_index = ++packer->rule_count;
     }
     return rule->script_index;
 }
 
-struct script_input script_pack(struct script *script, const struct call_list *calls)
+struct script_input packer_pack(struct packer *packer, const struct call_list *calls)
 {
-    script->run++;
-    script->key_count = script->rule_count = 0;
-    script->rules_end = script->rules;
-    memset(script->key_index, 0, sizeof script->key_index);
+    packer->run++;
+    packer->key_count = packer->rule_count = 0;
+    packer->rules_end = packer->rules;
+    memset(packer->key_index, 0, sizeof packer->key_index);
 
-    uint16_t *plan = script->plan;
+    uint16_t *plan = packer->plan;
     const struct store_call *call;
     STAILQ_FOREACH (call, calls, link) {
         *plan++ = htole16((uint16_t)call->count);
         size_t cursor = 0;
         for (const struct charge *charge; (charge = call_next(call, &cursor));) {
-            *plan++ = htole16(number_rule(script, charge));
-            *plan++ = htole16(number_key(script, &charge->bucket));
+            *plan++ = htole16(number_rule(packer, charge));
+            *plan++ = htole16(number_key(packer, &charge->bucket));
         }
     }
-    return (struct script_input){script->keys,
-                                 script->key_count,
-                                 {slice_between(script->rules, script->rules_end),
-                                  slice_between((const char *)script->plan, (const char *)plan)}};
+    return (struct script_input){packer->keys,
+                                 packer->key_count,
+                                 {slice_between(packer->rules, packer->rules_end),
+                                  slice_between((const char *)packer->plan, (const char *)plan)}};
 }
 
 static int64_t number_at(const char *at)
@@ -177,7 +177,7 @@ static int64_t number_at(const char *at)
     return number >= 0 && number <= 0x1p53 ? (int64_t)number : 0;
 }
 
-bool script_unpack(struct script *script, const struct call_list *calls, slice reply)
+bool packer_unpack(struct packer *packer, const struct call_list *calls, slice reply)
 {
     size_t expected = sizeof(double);
     const struct store_call *call;
@@ -192,7 +192,7 @@ bool script_unpack(struct script *script, const struct call_list *calls, slice r
         size_t cursor = 0;
         for (struct charge *charge; (charge = call_next(call, &cursor)); at += RECORD_SIZE) {
             struct record record = {number_at(at + 2), number_at(at + 10), number_at(at + 18), *at & BLOCKED};
-            rule_report(rule_of(script->rule_cache, charge), &record, *at & HAD_ROOM, now, charge);
+            rule_report(rule_of(packer->rule_cache, charge), &record, *at & HAD_ROOM, now, charge);
         }
     }
     return true;
