@@ -54,7 +54,7 @@ static void on_memory(struct link_request *request, const redisReply *reply)
 {
     struct shard *shard = CONTAINER_OF(request, struct shard, memory);
     if (reply && reply->type == REDIS_REPLY_STRING)
-        outage_check_eviction(&shard->map->outage, reply->str);
+        outage_log_check_eviction(&shard->map->outage, reply->str);
     else if (reply && slice_starts_with(reply_text(reply), SLICE("ERR max number of clients")))
         check(shard, reply);
 }
@@ -90,7 +90,7 @@ static void on_time(struct link_request *request, const redisReply *reply)
     }
     shard_observe_clock(shard, time, shard->probed_at);
     if (shard->losses)
-        outage_note_losses(&shard->map->outage, shard->losses);
+        outage_log_note_losses(&shard->map->outage, shard->losses);
     shard->losses = NULL;
     shard->link.lenient = false;
     timer_set(&shard->next_probe, probe_interval);

@@ -39,7 +39,7 @@ bool slot_map_open(struct slot_map *map, struct loop *loop, const struct redis_u
                    int64_t timeout, struct task *changed)
 {
     *map = (struct slot_map){.loop = loop, .url = url, .patience.timeout = timeout, .changed = changed};
-    if (!outage_join(&map->outage, url))
+    if (!outage_log_join(&map->outage, url))
         return false;
     timer_init(&map->sweep, loop, sweep);
     map->slot_count = url->topology == REDIS_CLUSTER ? CLUSTER_SLOTS : 1;
@@ -60,7 +60,7 @@ void slot_map_close(struct slot_map *map)
         shard_destroy(shard);
     }
     timer_stop(&map->sweep);
-    outage_leave(&map->outage);
+    outage_log_leave(&map->outage);
     free(map->owners);
     free(map->prefix);
 }
@@ -114,14 +114,14 @@ void slot_map_settle(struct slot_map *map)
 {
     map->searched = true;
     if (slot_map_is_whole(map))
-        outage_end(&map->outage);
+        outage_log_end(&map->outage);
     task_defer(map->loop, map->changed);
 }
 
 void slot_map_search_failed(struct slot_map *map, const struct node_address *last, const char *reason)
 {
     if (map->slots_owned < map->slot_count)
-        outage_begin(&map->outage, last, reason);
+        outage_log_begin(&map->outage, last, reason);
     slot_map_settle(map);
 }
 
@@ -144,6 +144,6 @@ void slot_map_doubt(struct slot_map *map, const struct node_address *informed)
 void slot_map_shard_changed(struct slot_map *map, const struct shard *shard, const char *reason)
 {
     if (reason && shard->slots)
-        outage_begin(&map->outage, &shard->address, reason);
+        outage_log_begin(&map->outage, &shard->address, reason);
     slot_map_settle(map);
 }

@@ -2,7 +2,7 @@
  * The map owns its shards and its locator; its client embeds it. */
 #pragma once
 
-#include "outage.h"
+#include "outage_log.h"
 #include "shard.h"
 
 /* Finds the primaries of a Sentinel group or a Cluster, and assigns them their slots. */
@@ -17,7 +17,7 @@ struct slot_map {
     const struct redis_url *url;
     char *prefix;
     struct patience patience;
-    struct outage outage;
+    struct outage_log outage;
     struct task *changed; /* deferred when an owner or its state changes */
     struct locator *locator;
     struct shard **owners;

@@ -1,4 +1,4 @@
-#include "outage.h"
+#include "outage_log.h"
 
 #include "catraca/base/clock.h"
 #include "catraca/base/log.h"
@@ -14,6 +14,8 @@ static const int64_t report_interval = MINUTE, report_burst = 5;
 /* How long after an outage a client may still tell of the calls that it lost in it. */
 static const int64_t aftermath = 3 * SECOND;
 
+static const char effect[] = "until it is back, limits fail open or closed as set";
+
 struct outage_record {
     LIST_ENTRY(outage_record) link;
     size_t clients, clients_away;
@@ -25,7 +27,7 @@ struct outage_record {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, outage_record) records;
 
-bool outage_join(struct outage *outage, const struct redis_url *url)
+bool outage_log_join(struct outage_log *outage, const struct redis_url *url)
 {
     pthread_mutex_lock(&lock);
     struct outage_record *record = LIST_FIRST(&records);
@@ -39,11 +41,11 @@ bool outage_join(struct outage *outage, const struct redis_url *url)
     if (record)
         record->clients++;
     pthread_mutex_unlock(&lock);
-    *outage = (struct outage){.record = record};
+    *outage = (struct outage_log){.record = record};
     return record;
 }
 
-void outage_leave(struct outage *outage)
+void outage_log_leave(struct outage_log *outage)
 {
     struct outage_record *record = outage->record;
     pthread_mutex_lock(&lock);
@@ -55,7 +57,7 @@ void outage_leave(struct outage *outage)
     pthread_mutex_unlock(&lock);
 }
 
-void outage_begin(struct outage *outage, const struct node_address *node, const char *reason)
+void outage_log_begin(struct outage_log *outage, const struct node_address *node, const char *reason)
 {
     struct outage_record *record = outage->record;
     int64_t now = clock_steady();
@@ -68,14 +70,15 @@ void outage_begin(struct outage *outage, const struct node_address *node, const 
         record->reported = true;
         record->reports_spent_until = MAX(record->reports_spent_until, now) + report_interval;
         if (record->has_nodes)
-            log_warn("Redis at %s is away: node %s:%u: %s", record->name, node->host, node->port, reason);
+            log_warn("Redis at %s is away: node %s:%u: %s; %s", record->name, node->host, node->port, reason,
+                     effect);
         else
-            log_warn("Redis at %s is away: %s", record->name, reason);
+            log_warn("Redis at %s is away: %s; %s", record->name, reason, effect);
     }
     pthread_mutex_unlock(&lock);
 }
 
-void outage_end(struct outage *outage)
+void outage_log_end(struct outage_log *outage)
 {
     struct outage_record *record = outage->record;
     int64_t now = clock_steady();
@@ -90,7 +93,7 @@ void outage_end(struct outage *outage)
     pthread_mutex_unlock(&lock);
 }
 
-void outage_note_losses(struct outage *outage, const char *reason)
+void outage_log_note_losses(struct outage_log *outage, const char *reason)
 {
     struct outage_record *record = outage->record;
     int64_t now = clock_steady();
@@ -102,7 +105,7 @@ void outage_note_losses(struct outage *outage, const char *reason)
     pthread_mutex_unlock(&lock);
 }
 
-void outage_check_eviction(struct outage *outage, const char *info)
+void outage_log_check_eviction(struct outage_log *outage, const char *info)
 {
     struct outage_record *record = outage->record;
     bool any_key = strstr(info, "\nmaxmemory_policy:allkeys-");

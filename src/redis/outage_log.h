@@ -4,20 +4,20 @@
 
 #include "protocol.h"
 
-struct outage {
+struct outage_log {
     struct outage_record *record;
     bool away; /* as this client sees it */
 };
 
-MUST_USE bool outage_join(struct outage *outage, const struct redis_url *url);
-void outage_leave(struct outage *outage);
+MUST_USE bool outage_log_join(struct outage_log *outage, const struct redis_url *url);
+void outage_log_leave(struct outage_log *outage);
 
 /* Both may be repeated. The outage ends when its last client says so. */
-void outage_begin(struct outage *outage, const struct node_address *node, const char *reason);
-void outage_end(struct outage *outage);
+void outage_log_begin(struct outage_log *outage, const struct node_address *node, const char *reason);
+void outage_log_end(struct outage_log *outage);
 
 /* Calls went unanswered although Redis is there. Said at most once a minute. */
-void outage_note_losses(struct outage *outage, const char *reason);
+void outage_log_note_losses(struct outage_log *outage, const char *reason);
 
 /* Warns, once, if this answer to INFO shows that keys can be evicted. */
-void outage_check_eviction(struct outage *outage, const char *info);
+void outage_log_check_eviction(struct outage_log *outage, const char *info);
