@@ -56,6 +56,7 @@ struct config {
 
     const struct caller_kind *caller_kinds;
     size_t caller_kind_count;
+    size_t route_count;
     const struct limit *limits;
     size_t limit_count;
     const struct limit *const *job_limits; /* those with a `job.path` */

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "catraca/base/digest.h"
-#include "catraca/match/condition.h"
+#include "catraca/match/index.h"
 #include "catraca/match/template.h"
 
 enum algorithm { ALGORITHM_GCRA, ALGORITHM_FIXED_WINDOW, ALGORITHM_SLIDING_WINDOW, ALGORITHM_CONCURRENCY };
 
 #define RATE_MAX_COUNT INT64_C(1000000000000)
+#define CONCURRENCY_MAX INT64_C(1000000)
 
 /* For `concurrency`, `count` and `burst` are its `max`, and the period is 0. */
 struct rate {
@@ -93,12 +94,18 @@ struct limit {
 
     /* Worked out at load. */
     struct digest
-        identity; /* of the name, algorithm, key and rate_by: what a reload must keep to keep counters */
+        identity; /* of the name, algorithm, key and rate_by: a reload that keeps it keeps counters */
     bool keyed_by_caller;
     bool depends_on_class; /* in its conditions, key, rate_by or overrides */
+    struct table rates_by_value;
+    struct condition_index override_index;
 };
 
 /* The entry of `rates` for this value of `rate_by`, or NULL. Its time does not grow with the list. */
 const struct named_rate *limit_find_rate(const struct limit *limit, slice value);
+
+/* The first override whose `when` holds, or NULL; `own` is the limit's matched pattern. Likewise. */
+const struct override *limit_find_override(const struct limit *limit, struct facts *facts,
+                                           const struct pattern *own);
 
 bool counts_has_status(const struct counts *counts, int status);

@@ -1,0 +1,284 @@
+#include "sections.h"
+
+#include "catraca/base/clock.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+#define ATTRIBUTE_BOUND INT64_C(999999999999999999)
+
+enum { MAX_KINDS = 64, MAX_ATTRIBUTES = 32, MAX_ATTRIBUTE_NAME = 64 };
+
+static void read_source(struct field field, struct caller_kind *kind)
+{
+    static const char *const words[] = {"bearer", "basic", "authorization", "header", "cookie", NULL};
+    static const enum credential_source sources[] = {FROM_AUTHORIZATION, FROM_BASIC, FROM_AUTHORIZATION,
+                                                     FROM_HEADER, FROM_COOKIE};
+    slice name = field_text(field);
+    if (!name.data)
+        return;
+    slice word = slice_cut(&name, ' ');
+    name = slice_trim(name);
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        bool named = i >= 2;
+        if (!slice_equal_nocase(word, slice_of(words[i])) || (named ? !http_is_token(name) : name.length > 0))
+            continue;
+        kind->source = sources[i];
+        kind->source_name = named ? loader_keep(field.loader, name) : i ? SLICE("Basic") : SLICE("Bearer");
+        return;
+    }
+    field_reject(field,
+                 suggest(field.loader, word,
+                         NAMES("bearer", "basic", "authorization SCHEME", "header NAME", "cookie NAME")));
+}
+
+/* The name becomes part of a header's. It is not repeated: a token that lacks its key would land here. */
+static slice read_attribute_name(struct field entry)
+{
+    size_t length =
+        strspn(entry.name.data, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-");
+    if (!length || length != entry.name.length || length > MAX_ATTRIBUTE_NAME)
+        loader_fault(entry.loader, entry.key_place,
+                     "an attribute's name is up to %d letters, digits, `_` and `-`; follow it with a colon "
+                     "and a space",
+                     MAX_ATTRIBUTE_NAME);
+    else if (http_list_has(SLICE("kind,id"), entry.name))
+        loader_fault(entry.loader, entry.key_place, "`caller.%s` is the gateway's own; use another name",
+                     entry.name.data);
+    return loader_keep(entry.loader, entry.name);
+}
+
+static slice read_attribute_value(struct field field)
+{
+    field.name = SLICE("an attribute");
+    slice value = field_text(field);
+    if (!http_is_field_value(value))
+        field_fault(field, "an attribute cannot hold a line break or a control character; remove it");
+    return value;
+}
+
+static bool read_known_digest(struct field item, const struct caller_kind *kind, struct digest *digest)
+{
+    struct field token = field_of(item, "token"), sha256 = field_of(item, "sha256");
+    if (field_is_given(sha256)) {
+        field_forbid(token, "and `sha256` name the same thing; keep one");
+        slice hex = field_text(sha256);
+        bool sound =
+            hex.length == 2 * sizeof digest->bytes &&
+            sodium_hex2bin(digest->bytes, sizeof digest->bytes, hex.data, hex.length, NULL, NULL, NULL) == 0;
+        if (hex.data && !sound)
+            field_fault(sha256,
+                        "`sha256` is 64 hexadecimal digits; get them with `printf %%s TOKEN | sha256sum`");
+        return sound;
+    }
+    slice text = field_text(field_required(item, "token", "${TOKEN}"));
+    if (!text.data)
+        return false;
+    if (!text.length || !http_is_field_value(text) || slice_trim(text).length != text.length)
+        field_fault(token,
+                    "no request can carry this token; remove any line break, and the spaces around it");
+    else if (!slice_starts_with(text, kind->prefix))
+        field_fault(token, "this token can never match; start it with the kind's prefix, `%s`",
+                    kind->prefix.data);
+    *digest = digest_of(text);
+    sodium_memzero((char *)text.data, text.length);
+    return true;
+}
+
+static void read_known_attributes(struct field item, struct known_caller *known)
+{
+    struct attribute *attributes = loader_array(item.loader, item.value->count, sizeof *attributes);
+    for (size_t i = 0; i < item.value->count; i++) {
+        struct field entry = field_entry(item, i);
+        if (slice_equal(entry.name, SLICE("token")) || slice_equal(entry.name, SLICE("sha256")))
+            continue;
+        struct attribute attribute = {read_attribute_name(entry), read_attribute_value(entry)};
+        if (attribute.value.length)
+            attributes[known->attribute_count++] = attribute;
+    }
+    if (known->attribute_count > MAX_ATTRIBUTES)
+        field_fault(item, "a caller has at most %d attributes; remove some", MAX_ATTRIBUTES);
+    known->attributes = attributes;
+}
+
+static int compare_known(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct digest));
+}
+
+static void read_known(struct field list, struct caller_kind *kind)
+{
+    struct loader *loader = list.loader;
+    struct known_caller *known = loader_array(loader, field_list_size(list), sizeof *known);
+    struct table seen = {0};
+    for (size_t i = 0; i < field_list_size(list); i++) {
+        struct field item = field_item(list, i);
+        struct known_caller *caller = &known[kind->known_count];
+        if (field_is_set(item) && !field_is(item, NODE_MAP))
+            field_fault(item, "a known caller is a map, as in `{token: ..., user: ...}`");
+        if (!field_is(item, NODE_MAP) || !read_known_digest(item, kind, &caller->digest))
+            continue;
+        read_known_attributes(item, caller);
+        void **first = loader_slot(loader, &seen, (slice){(const char *)caller->digest.bytes, DIGEST_SIZE});
+        if (*first)
+            field_fault(item, "line %zu has this token already; keep one",
+                        ((struct node *)*first)->place.line);
+        *first = item.value;
+        kind->known_count++;
+    }
+    qsort(known, kind->known_count, sizeof *known, compare_known);
+    kind->known = known;
+}
+
+static struct attribute_rule read_rule(struct field entry)
+{
+    struct attribute_rule rule = {.name = read_attribute_name(entry)};
+    field_is_record(entry, NAMES("required", "min", "max", "default", "mutable"));
+    struct field min = field_of(entry, "min"), max = field_of(entry, "max"),
+                 fallback = field_of(entry, "default");
+    rule.numeric = field_is_set(min) || field_is_set(max);
+    rule.min = field_integer(min, -ATTRIBUTE_BOUND, ATTRIBUTE_BOUND, -ATTRIBUTE_BOUND);
+    rule.max = field_integer(max, rule.min, ATTRIBUTE_BOUND, ATTRIBUTE_BOUND);
+    rule.required = field_boolean(field_of(entry, "required"), false);
+    rule.mutable = field_boolean(field_of(entry, "mutable"), false);
+    char digits[DECIMAL_SIZE];
+    if (rule.numeric && field_is_set(fallback))
+        rule.fallback = loader_keep(
+            entry.loader, slice_from_integer(field_integer(fallback, rule.min, rule.max, 0), digits));
+    else
+        rule.fallback = read_attribute_value(fallback);
+    return rule;
+}
+
+static void read_rules(struct field entry, struct caller_kind *kind)
+{
+    struct field map = field_of(entry, "attributes");
+    kind->attribute_count = field_map_size(map);
+    if (kind->attribute_count > MAX_ATTRIBUTES)
+        field_fault(map, "a caller has at most %d attributes; remove some", MAX_ATTRIBUTES);
+    struct attribute_rule *rules = loader_array(entry.loader, kind->attribute_count, sizeof *rules);
+    for (size_t i = 0; i < kind->attribute_count; i++)
+        rules[i] = read_rule(field_entry(map, i));
+    kind->attributes = rules;
+    kind->max_per_user = field_integer(field_of(entry, "max_per_user"), 1, 1000000, 0);
+}
+
+/* Returns the file's text. */
+static slice read_key_set(struct field jwks, struct jwt_settings *jwt)
+{
+    jwt->jwks_file = field_path(jwks);
+    slice text = jwt->jwks_file ? field_file(jwks, jwt->jwks_file) : SLICE_NONE;
+    const struct node *root = text.data ? document_from_json(jwks.loader, jwt->jwks_file, text) : NULL;
+    const struct node *keys = node_member(root, SLICE("keys"));
+    if (root && !(keys && keys->kind == NODE_LIST && keys->count))
+        field_fault(jwks, "%s has no `keys`; name a JWK Set, as in `{\"keys\": [...]}`", jwt->jwks_file);
+    return text;
+}
+
+/* Returns the text of a key set that is in a file. */
+static slice read_jwt(struct field map, struct jwt_settings *jwt)
+{
+    if (!field_is_record(map, NAMES("secret", "jwks", "issuer", "audience", "ca")))
+        return SLICE_NONE;
+    struct field jwks = field_of(map, "jwks"), ca = field_of(map, "ca");
+    jwt->issuer = field_text(field_of(map, "issuer"));
+    jwt->audiences = field_texts(field_of(map, "audience"), &jwt->audience_count);
+    if (field_is_given(jwks))
+        field_forbid(field_of(map, "secret"), "and `jwks` both give keys; keep one");
+    else
+        jwt->secret = field_secret(field_required(map, "secret", "${JWT_SECRET}"));
+    if (field_is(jwks, NODE_SCALAR) && strstr(jwks.value->text.data, "://")) {
+        jwt->jwks_url = read_endpoint(jwks, ca);
+        return SLICE_NONE;
+    }
+    field_forbid(ca, "is for an `https://` key set; remove it");
+    return read_key_set(jwks, jwt);
+}
+
+static void read_introspection(struct field map, struct introspection_settings *settings)
+{
+    if (!field_is_record(map, NAMES("url", "client_id", "client_secret", "cache", "ca")))
+        return;
+    settings->url =
+        read_endpoint(field_required(map, "url", "https://example.com/introspect"), field_of(map, "ca"));
+    settings->client_secret = field_text(field_of(map, "client_secret"));
+    settings->client_id = field_text(settings->client_secret.data ? field_required(map, "client_id", "NAME")
+                                                                  : field_of(map, "client_id"));
+    settings->cache = field_duration(field_of(map, "cache"), 0, MINUTE);
+}
+
+static void forbid_other_lookups(struct field entry, enum lookup lookup)
+{
+    static const struct {
+        const char *key;
+        enum lookup lookup;
+        const char *reason;
+    } keys[] = {
+        {"known", LOOKUP_KNOWN, "needs `lookup: known`; set that, or remove it"},
+        {"attributes", LOOKUP_REGISTRY, "needs `lookup: registry`; set that, or remove it"},
+        {"max_per_user", LOOKUP_REGISTRY, "needs `lookup: registry`; set that, or remove it"},
+        {"jwt", LOOKUP_JWT, "needs `lookup: jwt`; set that, or remove it"},
+        {"introspection", LOOKUP_INTROSPECTION, "needs `lookup: introspection`; set that, or remove it"},
+    };
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (keys[i].lookup != lookup)
+            field_forbid(field_of(entry, keys[i].key), keys[i].reason);
+}
+
+static void read_lookup(struct field entry, struct caller_kind *kind)
+{
+    struct loader *loader = entry.loader;
+    struct field field = field_required(entry, "lookup", "none");
+    int lookup = field_choice(field, NAMES("none", "known", "registry", "jwt", "introspection"), -1);
+    if (lookup < 0)
+        return;
+    kind->lookup = (enum lookup)lookup;
+    forbid_other_lookups(entry, kind->lookup);
+    slice authority = SLICE_NONE; /* what decides verdicts from outside the file */
+    if (lookup == LOOKUP_KNOWN)
+        read_known(field_required(entry, "known", "[{token: ..., user: ...}]"), kind);
+    if (lookup == LOOKUP_JWT)
+        authority = read_jwt(field_required(entry, "jwt", "{jwks: URL}"), &kind->jwt);
+    if (lookup == LOOKUP_INTROSPECTION)
+        read_introspection(field_required(entry, "introspection", "{url: URL}"), &kind->introspection);
+    if (lookup == LOOKUP_REGISTRY) {
+        read_rules(entry, kind);
+        loader->config->registry = loader->registry;
+        if (loader->registry)
+            authority = loader->registry->text;
+        else if (!loader->faulty_redis)
+            field_fault(field, "the registry is kept in Redis; set `store.url` or `registry.url` to one");
+    }
+    node_describe(entry.value, &loader->text);
+    buffer_add_format(&loader->text, "%s\n%s\n", kind->name.data, loader->config->store.prefix.data);
+    buffer_add(&loader->text, authority);
+    kind->identity = digest_of(loader_take_text(loader));
+}
+
+void read_caller_kinds(struct field field)
+{
+    struct loader *loader = field.loader;
+    size_t count = field_map_size(field);
+    if (count > MAX_KINDS)
+        field_fault(field, "there are at most %d kinds of caller; tell callers apart by an attribute",
+                    MAX_KINDS);
+    struct caller_kind *kinds = loader_array(loader, count, sizeof *kinds);
+    for (size_t i = 0; i < count; i++) {
+        struct field entry = field_entry(field, i);
+        struct caller_kind *kind = &kinds[i];
+        *kind = (struct caller_kind){.name = field_key_name(entry), .index = i};
+        if (slice_equal(kind->name, SLICE("anonymous")))
+            loader_fault(loader, entry.key_place,
+                         "`anonymous` is the kind of those with no credential; use another name");
+        field_is_record(entry, NAMES("from", "lookup", "prefix", "invalid", "stale_for", "known",
+                                     "attributes", "max_per_user", "jwt", "introspection"));
+        read_source(field_required(entry, "from", "bearer"), kind);
+        kind->prefix = field_text(field_of(entry, "prefix"));
+        kind->invalid_is_anonymous =
+            field_choice(field_of(entry, "invalid"), NAMES("reject", "anonymous"), 0);
+        kind->stale_for = field_duration(field_of(entry, "stale_for"), 0, 5 * MINUTE);
+        read_lookup(entry, kind);
+    }
+    loader->config->caller_kinds = kinds;
+    loader->config->caller_kind_count = count;
+}

@@ -1,0 +1,243 @@
+/* Addresses, URLs and their TLS contexts. No message repeats a URL, which may hold a password. */
+#include "sections.h"
+
+#include "catraca/config/tls.h"
+
+static SSL_CTX *own_or_blame(struct field field, SSL_CTX *context, const char *error)
+{
+    if (context)
+        loader_own_context(field.loader, context);
+    else
+        field_fault(field, "%s", error);
+    return context;
+}
+
+static SSL_CTX *read_server_context(struct field list)
+{
+    SSL_CTX *server = NULL;
+    if (field_is(list, NODE_NULL) || (field_is(list, NODE_LIST) && !list.value->count))
+        field_fault(list, "`tls` has no certificate; add `{cert: FILE, key: FILE}`, or remove it");
+    for (size_t i = 0; i < field_list_size(list); i++) {
+        struct field item = field_item(list, i);
+        field_is_record(item, NAMES("cert", "key"));
+        const char *cert = field_path(field_required(item, "cert", "FILE"));
+        const char *key = field_path(field_required(item, "key", "FILE"));
+        char error[TLS_ERROR_SIZE];
+        if (!cert || !key)
+            continue;
+        if (!server)
+            server = own_or_blame(item, tls_server_create(cert, key, error), error);
+        else if (!tls_server_add(server, cert, key, error))
+            field_fault(item, "%s", error);
+    }
+    return server;
+}
+
+/* Loading the system's roots takes tens of milliseconds, so a snapshot has one context for each `ca`. */
+static SSL_CTX *read_client_context(struct field url, struct field ca)
+{
+    const char *path = field_path(ca);
+    void **shared = loader_slot(url.loader, &url.loader->client_contexts, path ? slice_of(path) : SLICE(""));
+    char error[TLS_ERROR_SIZE];
+    if (!*shared)
+        *shared = own_or_blame(path ? ca : url, tls_client_create(path, NULL, NULL, error), error);
+    return *shared;
+}
+
+bool read_listen_address(struct field field, struct listen_address *address)
+{
+    slice host = SLICE(""), text = field_text(field);
+    int64_t number;
+    int port = -1;
+    if (!text.data)
+        return false;
+    address->text = text;
+    if (slice_to_integer(text, &number))
+        port = number <= UINT16_MAX ? (int)number : -1;
+    else if (!ip_split_authority(text, &host, &port))
+        port = -1;
+    if (slice_equal_nocase(host, SLICE("localhost")))
+        host = SLICE("127.0.0.1");
+    if (!host.length || slice_equal(host, SLICE("*")))
+        host = SLICE("0.0.0.0");
+    address->port = (uint16_t)port;
+    if (port >= 0 && ip_parse(host, &address->ip))
+        return true;
+    field_reject(field,
+                 "write an IP address and a port, such as `127.0.0.1:8080`, `:8080` or `\"[::]:8080\"`");
+    return false;
+}
+
+void check_address_is_free(struct field field, const struct listen_address *address)
+{
+    const struct config *config = field.loader->config;
+    for (size_t i = 0; address->port && i < config->listen_count; i++) {
+        const struct listen_address *other = &config->listen[i];
+        bool overlaps =
+            ip_is_v4(&other->ip) && ip_is_v4(&address->ip) &&
+            (!memcmp(other->ip.bytes + 12, "\0\0\0", 4) || !memcmp(address->ip.bytes + 12, "\0\0\0", 4));
+        if (other->port == address->port && (overlaps || !memcmp(&other->ip, &address->ip, sizeof other->ip)))
+            field_fault(field, "`listen` has `%s` already; use another port", other->text.data);
+    }
+}
+
+void read_listen(struct field list)
+{
+    struct config *config = list.loader->config;
+    if (!field_is_given(list))
+        list.value = node_create(list.loader, NODE_SCALAR, list.key_place, SLICE("127.0.0.1:8080"));
+    size_t size = field_list_size(list);
+    if (field_is(list, NODE_LIST) && (!size || size > MAX_ADDRESSES))
+        field_fault(list, "`listen` takes from 1 to %d addresses, such as `127.0.0.1:8080`", MAX_ADDRESSES);
+    struct listen_address *addresses = loader_array(list.loader, size, sizeof *addresses);
+    config->listen = addresses;
+    for (size_t i = 0; i < size && i < MAX_ADDRESSES; i++) {
+        struct field item = field_item(list, i), text = item, proxy_protocol;
+        if (field_is(item, NODE_MAP) && field_is_record(item, NAMES("address", "tls", "proxy_protocol")))
+            text = field_required(item, "address", "127.0.0.1:8080");
+        proxy_protocol = field_of(item, "proxy_protocol");
+        struct listen_address address = {.tls = read_server_context(field_of(item, "tls")),
+                                         .proxy_protocol = field_boolean(proxy_protocol, false)};
+        if (address.proxy_protocol && !config->trusted_proxy_count)
+            field_forbid(proxy_protocol,
+                         "is believed only from `trusted_proxies`; list the balancer's addresses there");
+        if (!read_listen_address(text, &address))
+            continue;
+        check_address_is_free(text, &address);
+        addresses[config->listen_count++] = address;
+    }
+    if (!config->listen_count && !list.loader->fault_count)
+        field_fault(list, "`listen` has no address; add one, such as `127.0.0.1:8080`");
+}
+
+static bool is_visible(slice text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] <= ' ' || text.data[i] > '~')
+            return false;
+    return true;
+}
+
+static const char *parse_url(struct loader *loader, slice url, struct endpoint *endpoint, bool *secure)
+{
+    *secure = slice_starts_with_nocase(url, SLICE("https://"));
+    if (!*secure && !slice_starts_with_nocase(url, SLICE("http://")))
+        return "must start with `http://` or `https://`, as in `http://127.0.0.1:3000`";
+    if (!is_visible(url))
+        return "has a space or a character beyond ASCII; write several URLs as a list, or percent-encode it";
+    slice rest = slice_skip(url, strlen(*secure ? "https://" : "http://")), host;
+    slice authority = slice_first(rest, strcspn(rest.data, "/?#"));
+    slice target = slice_skip(rest, authority.length);
+    int port;
+    struct ip ip;
+    if (memchr(authority.data, '@', authority.length))
+        return "cannot hold a user or a password; remove what precedes the `@`";
+    if (!ip_split_authority(authority, &host, &port) || !port ||
+        !(ip_parse(host, &ip) || http_is_token(host)))
+        return "needs a host, and a port from 1 to 65535 or none, as in `http://127.0.0.1:3000`";
+    endpoint->host = loader_keep(loader, host).data;
+    endpoint->port = (uint16_t)(port > 0 ? port : *secure ? 443 : 80);
+    endpoint->authority = loader_keep(loader, authority);
+    slice parts[] = {slice_starts_with(target, SLICE("/")) ? SLICE("") : SLICE("/"), slice_cut(&target, '#')};
+    endpoint->target = loader_need_text(loader, arena_join(loader->arena, parts, COUNT_OF(parts)));
+    return NULL;
+}
+
+struct endpoint *read_endpoint(struct field url, struct field ca)
+{
+    slice text = field_text(url);
+    if (!text.data)
+        return NULL;
+    struct endpoint *endpoint = loader_array(url.loader, 1, sizeof *endpoint);
+    bool secure;
+    const char *error = parse_url(url.loader, text, endpoint, &secure);
+    if (error) {
+        field_fault(url, "`%s` %s", url.name.data, error);
+        return NULL;
+    }
+    if (secure)
+        endpoint->tls = read_client_context(url, ca);
+    else
+        field_forbid(ca, "is for an `https://` URL; use one, or remove it");
+    return endpoint;
+}
+
+static const struct endpoint *read_upstream(struct field item)
+{
+    struct field url = item;
+    if (field_is(item, NODE_MAP) && field_is_record(item, NAMES("url", "ca", "host")))
+        url = field_required(item, "url", "http://127.0.0.1:3000");
+    struct field host = field_of(item, "host");
+    struct endpoint *endpoint = read_endpoint(url, field_of(item, "ca"));
+    slice host_header = field_text(host);
+    if (host_header.data &&
+        (!host_header.length || !is_visible(host_header) || strpbrk(host_header.data, "/@")))
+        field_reject(host, "write the Host header to send, such as `api.example.com`");
+    if (!endpoint)
+        return NULL;
+    if (endpoint->target.length > 1)
+        field_fault(url,
+                    "an upstream has no path, since requests go to it as they came; end it after the port");
+    endpoint->host_header = host_header;
+    return endpoint;
+}
+
+/* Routes that name the same upstreams share one group, and so its connections. */
+const struct upstream_group *read_upstreams(struct field list)
+{
+    struct loader *loader = list.loader;
+    if (!field_is_set(list))
+        return NULL;
+    node_describe(list.value, &loader->text);
+    void **shared = loader_slot(loader, &loader->upstreams, loader_take_text(loader));
+    if (*shared && !loader->fault_count)
+        return *shared;
+
+    size_t size = field_list_size(list), faults = loader->fault_count;
+    struct upstream_group *group = *shared = loader_array(loader, 1, sizeof *group);
+    struct endpoint *endpoints = loader_array(loader, size, sizeof *endpoints);
+    for (size_t i = 0; i < size; i++) {
+        const struct endpoint *endpoint = read_upstream(field_item(list, i));
+        if (endpoint)
+            endpoints[group->count++] = *endpoint;
+    }
+    if (size > MAX_ADDRESSES || (!group->count && !faults && !loader->fault_count))
+        field_fault(list, "`upstream` takes from 1 to %d URLs, such as `http://127.0.0.1:3000`",
+                    MAX_ADDRESSES);
+    group->endpoints = endpoints;
+    group->index = loader->config->upstream_count++;
+    loader->groups = loader_grow(loader, loader->groups, group->index, sizeof *loader->groups);
+    loader->groups[group->index] = group;
+    return group;
+}
+
+const struct redis_url *read_redis_url(struct field field, struct field tls)
+{
+    struct loader *loader = field.loader;
+    field_is_record(tls, NAMES("ca", "cert", "key"));
+    struct field cert = field_of(tls, "cert"), key = field_of(tls, "key");
+    const char *ca_path = field_path(field_of(tls, "ca"));
+    const char *cert_path = field_path(field_is_set(key) ? field_required(tls, "cert", "FILE") : cert);
+    const char *key_path = field_path(field_is_set(cert) ? field_required(tls, "key", "FILE") : key);
+
+    slice text = field_text(field);
+    struct redis_url *url = loader_array(loader, 1, sizeof *url);
+    const char *problem;
+    bool in_memory = !text.data || slice_equal_nocase(text, SLICE("memory"));
+    if (field_is(field, NODE_BROKEN) ||
+        (!in_memory && !redis_url_parse(loader->arena, text, url, &problem))) {
+        if (text.data)
+            field_fault(field, "`%s` is not valid; %s", field.name.data,
+                        nearest_name(text, NAMES("memory")) ? "did you mean `memory`?" : problem);
+        loader->faulty_redis = true;
+        return NULL;
+    }
+    char error[TLS_ERROR_SIZE];
+    if (url->secure && !ca_path && !cert_path)
+        url->tls = read_client_context(field, field_of(tls, "ca"));
+    else if (url->secure && !cert_path == !key_path)
+        url->tls = own_or_blame(tls, tls_client_create(ca_path, cert_path, key_path, error), error);
+    else if (!url->secure && (ca_path || cert_path))
+        field_forbid(tls, "is for a `rediss://` URL; use one, or remove it");
+    return in_memory ? NULL : url;
+}

@@ -1,0 +1,244 @@
+#include "sections.h"
+
+#include "catraca/base/clock.h"
+#include "catraca/base/json_span.h"
+
+enum { MAX_KEY_FACTS = 16 };
+
+static const struct fact address_fact = {FACT_ADDRESS, SLICE_INIT(""), SLICE_INIT("address")};
+
+static void read_key(struct field field, struct limit *limit)
+{
+    size_t size = field_list_size(field);
+    if (size > MAX_KEY_FACTS || (!size && field_is(field, NODE_LIST)))
+        field_fault(field, "a key has from 1 to %d facts; remove `key` to count by address", MAX_KEY_FACTS);
+    struct fact *key = loader_array(field.loader, size + 1, sizeof *key);
+    for (size_t i = 0; i < size; i++) {
+        const struct fact *fact = read_fact(field_item(field, i));
+        check_capture(field_item(field, i), fact, limit->when);
+        if (fact)
+            key[limit->key_count++] = *fact;
+    }
+    if (!limit->key_count)
+        key[limit->key_count++] = address_fact;
+    limit->key = key;
+}
+
+static slice read_pointer(struct field field, slice text)
+{
+    if (text.data && !json_pointer_is_valid(text))
+        field_fault(field, "%s is no JSON pointer of up to %d steps; write one such as `/usage/total_tokens`",
+                    text_shown(field.loader, text), JSON_POINTER_MAX_STEPS);
+    return text;
+}
+
+static void read_statuses(struct field list, struct counts *counts)
+{
+    counts->status_count = field_list_size(list);
+    int *statuses = loader_array(list.loader, counts->status_count, sizeof *statuses);
+    for (size_t i = 0; i < counts->status_count; i++)
+        statuses[i] = (int)field_integer(field_item(list, i), 200, 599, 0);
+    if (!counts->status_count && field_is_set(list))
+        field_fault(list, "no status would count; list some, such as `[401, 403]`");
+    counts->statuses = statuses;
+}
+
+static struct counts read_counts(struct field field)
+{
+    if (!field_is(field, NODE_MAP)) {
+        bool invalid = field_choice(field, NAMES("requests", "invalid-credential"), 0);
+        return (struct counts){.kind = invalid ? COUNTS_INVALID_CREDENTIAL : COUNTS_REQUESTS};
+    }
+    field_is_record(field, NAMES("status", "header", "json"));
+    struct field status = field_of(field, "status"), header = field_of(field, "header");
+    struct field json = field_of(field, "json");
+    if (field_is_given(status) + field_is_given(header) + field_is_given(json) != 1)
+        field_fault(field, "`counts` takes one of `status`, `header` and `json`; give exactly one");
+
+    struct counts counts = {.kind = COUNTS_STATUS};
+    read_statuses(status, &counts);
+    if (field_is_set(json))
+        counts = (struct counts){.kind = COUNTS_JSON, .source = read_pointer(json, field_text(json))};
+    if (field_is_set(header))
+        counts = (struct counts){.kind = COUNTS_HEADER, .source = field_text(header)};
+    if (counts.kind == COUNTS_HEADER && counts.source.data && !http_is_token(counts.source))
+        field_reject(header, "write a header's name, such as `X-Cost`");
+    return counts;
+}
+
+static const struct job *read_job(struct field field)
+{
+    if (!field_is_record(field, NAMES("id", "path", "ends_when", "expires")))
+        return NULL;
+    struct job *job = loader_array(field.loader, 1, sizeof *job);
+    struct field id = field_required(field, "id", "/id"), endings = field_of(field, "ends_when");
+    struct field path =
+        field_is_set(endings) ? field_required(field, "path", "\"/jobs/{id}\"") : field_of(field, "path");
+    job->id_pointer = read_pointer(id, field_text(id));
+    job->path = read_pattern(path);
+    if (job->path && !pattern_has_capture(job->path, SLICE("id")))
+        field_reject(path, "it must capture `{id}`, as in `/jobs/{id}`");
+    job->expires = field_duration(field_of(field, "expires"), MILLISECOND, HOUR);
+
+    job->ending_count = field_map_size(endings);
+    struct job_ending *list = loader_array(field.loader, job->ending_count, sizeof *list);
+    for (size_t i = 0; i < job->ending_count; i++) {
+        struct field entry = field_entry(endings, i);
+        list[i].pointer = read_pointer(entry, loader_keep(field.loader, entry.name));
+        list[i].values = field_texts(entry, &list[i].value_count);
+        if (!list[i].value_count && !field_is(entry, NODE_BROKEN))
+            field_fault(entry, "no value would end the job; list some, such as `[done, failed]`");
+    }
+    job->endings = list;
+    return job;
+}
+
+/* What is counted, and the keys that go only with some algorithms. */
+static void read_counting(struct field entry, struct limit *limit)
+{
+    struct field counts = field_of(entry, "counts"), count_refused = field_of(entry, "count_refused");
+    struct field job = field_of(entry, "job"), retry_after = field_of(entry, "retry_after");
+    limit->counts = read_counts(counts);
+    limit->count_refused = field_boolean(count_refused, false);
+    limit->block_for = field_duration(field_of(entry, "block_for"), 0, 0);
+
+    bool window = limit->algorithm == ALGORITHM_FIXED_WINDOW || limit->algorithm == ALGORITHM_SLIDING_WINDOW;
+    bool counts_answers =
+        limit->counts.kind != COUNTS_REQUESTS && limit->counts.kind != COUNTS_INVALID_CREDENTIAL;
+    if (limit->count_refused && !window)
+        field_forbid(count_refused, "is for windows only; add `algorithm: fixed-window`, or remove it");
+    else if (limit->count_refused && counts_answers)
+        field_forbid(count_refused,
+                     "does not go with `counts`, as a refused request has no answer; remove one");
+    if (limit->counts.kind == COUNTS_INVALID_CREDENTIAL && limit->keyed_by_caller)
+        field_forbid(field_of(entry, "key"),
+                     "names the caller, which an invalid credential has none of; use `address`");
+
+    if (limit->algorithm == ALGORITHM_CONCURRENCY) {
+        if (limit->counts.kind != COUNTS_REQUESTS)
+            field_forbid(counts, "does not go with `concurrency`; remove it");
+        limit->job = read_job(job);
+        limit->retry_after = field_duration(retry_after, MILLISECOND, SECOND);
+    } else {
+        field_forbid(job, "needs `algorithm: concurrency`; add that, or remove it");
+        field_forbid(retry_after, "needs `algorithm: concurrency`; did you mean `block_for`?");
+    }
+}
+
+static void read_header_styles(struct field field, struct limit *limit)
+{
+    enum { IETF, X_RATELIMIT, NONE };
+    limit->sends_ietf = limit->sends_x_ratelimit = !field_is_set(field);
+    for (size_t i = 0; i < field_list_size(field); i++) {
+        struct field item = field_item(field, i);
+        if (field_is(item, NODE_MAP)) {
+            if (limit->headers)
+                field_fault(item, "`headers` takes one map of templates; join this one with the first");
+            limit->headers = read_header_templates(item, &limit->header_count);
+            continue;
+        }
+        int style = field_choice(item, NAMES("ietf", "x-ratelimit", "none"), NONE);
+        limit->sends_ietf |= style == IETF;
+        limit->sends_x_ratelimit |= style == X_RATELIMIT;
+    }
+}
+
+static void read_answer(struct field entry, struct limit *limit)
+{
+    struct loader *loader = entry.loader;
+    read_header_styles(field_of(entry, "headers"), limit);
+    struct field label = field_of(entry, "label"), reply = field_of(entry, "reply");
+    if (!field_is_set(label))
+        label.value = node_create(loader, NODE_SCALAR, entry.key_place,
+                                  strchr(limit->name.data, '{') ? SLICE("{name}") : limit->name);
+    limit->label = read_template(label, TEMPLATE_LABEL);
+
+    slice name = field_text(reply);
+    limit->reply = name.data ? table_get(&loader->replies, name) : loader->config->replies.limited;
+    if (!limit->reply)
+        field_fault(reply, "no reply is named %s; %s", field_shown(reply),
+                    suggest_from_table(loader, name, &loader->replies));
+}
+
+static void add_to_identity(struct loader *loader, const struct fact *fact)
+{
+    for (size_t i = 0; fact && i < fact->text.length; i++)
+        buffer_add(&loader->text, (slice){(char[]){ascii_lower(fact->text.data[i])}, 1});
+    buffer_add(&loader->text, SLICE("\n"));
+}
+
+static bool asks_for_class(const struct condition *condition)
+{
+    return condition && (condition->facts & FACT_BIT(FACT_CLASS));
+}
+
+static void work_out(struct loader *loader, struct limit *limit)
+{
+    limit->depends_on_class = asks_for_class(limit->when) || asks_for_class(limit->unless) ||
+                              (limit->rate_by && limit->rate_by->kind == FACT_CLASS);
+    for (size_t i = 0; i < limit->override_count; i++)
+        limit->depends_on_class |= asks_for_class(limit->overrides[i].when);
+
+    buffer_add_format(&loader->text, "%s\n%d\n", limit->name.data, (int)limit->algorithm);
+    add_to_identity(loader, limit->rate_by);
+    for (size_t i = 0; i < limit->key_count; i++) {
+        add_to_identity(loader, &limit->key[i]);
+        limit->keyed_by_caller |= fact_is_of_caller(&limit->key[i]);
+        limit->depends_on_class |= limit->key[i].kind == FACT_CLASS;
+        loader->every_class_counts |= limit->key[i].kind == FACT_CLASS;
+    }
+    limit->identity = digest_of(loader_take_text(loader));
+}
+
+static void read_limit(struct field entry, struct limit *limit)
+{
+    static const enum algorithm algorithms[] = {ALGORITHM_GCRA, ALGORITHM_GCRA, ALGORITHM_FIXED_WINDOW,
+                                                ALGORITHM_SLIDING_WINDOW, ALGORITHM_CONCURRENCY};
+    struct loader *loader = entry.loader;
+    limit->name = field_key_name(entry);
+    field_is_record(entry,
+                    NAMES("rate", "when", "unless", "key", "algorithm", "rate_by", "rates", "rate_from",
+                          "cost", "overrides", "count_refused", "counts", "block_for", "max", "job",
+                          "retry_after", "shadow", "fail_closed", "headers", "label", "reply"));
+    struct field when = field_of(entry, "when"), algorithm = field_of(entry, "algorithm");
+    limit->when = read_condition(when);
+    if (limit->when && !limit->when->count)
+        field_fault(when, "an empty list holds for no request; remove `when` to limit them all");
+    limit->unless = read_condition(field_of(entry, "unless"));
+    read_key(field_of(entry, "key"), limit);
+
+    /* For an algorithm that is faulty, go on with the one that the other keys suit. */
+    int guess = field_of(entry, "max").value ? 4 : field_of(entry, "count_refused").value ? 2 : 0;
+    int choice = field_choice(
+        algorithm, NAMES("gcra", "token-bucket", "fixed-window", "sliding-window", "concurrency"), guess);
+    limit->algorithm = algorithms[field_is_given(algorithm) ? choice : 0];
+    read_rates(entry, limit);
+    work_out(loader, limit);
+    read_counting(entry, limit);
+    limit->shadow = field_boolean(field_of(entry, "shadow"), false);
+    limit->fail_closed = field_boolean(field_of(entry, "fail_closed"), loader->config->store.fail_closed);
+    read_answer(entry, limit);
+}
+
+void read_limits(struct field field)
+{
+    struct loader *loader = field.loader;
+    struct config *config = loader->config;
+    config->limit_count = field_map_size(field);
+    struct limit *limits = loader_array(loader, config->limit_count, sizeof *limits);
+    const struct limit **job_limits = loader_array(loader, config->limit_count, sizeof *job_limits);
+    for (size_t i = 0; i < config->limit_count; i++) {
+        struct limit *limit = &limits[i];
+        limit->index = i;
+        read_limit(field_entry(field, i), limit);
+        void **named = table_slot(&loader->snapshot->limits_by_name, loader->arena, limit->name);
+        loader_need(loader, named && condition_index_add(&loader->snapshot->limit_index, loader->arena,
+                                                         limit->when, (uint32_t)i));
+        *named = limit;
+        if (limit->job && limit->job->path)
+            job_limits[config->job_limit_count++] = limit;
+        config->counts_invalid_credentials |= limit->counts.kind == COUNTS_INVALID_CREDENTIAL;
+    }
+    config->limits = limits;
+    config->job_limits = job_limits;
+}

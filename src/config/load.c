@@ -1,0 +1,109 @@
+/* From a file and the command line to a snapshot. */
+#include "sections.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* The member of `map`, made an empty one of this kind unless it is one. */
+static struct node *replace_member(struct loader *loader, struct node *map, const char *name,
+                                   enum node_kind kind, const char *option)
+{
+    struct place place = {.file = option};
+    struct node *old = node_member(map, slice_of(name));
+    if (old && kind == NODE_MAP && old->kind != NODE_NULL)
+        return old;
+    struct node *node = node_create(loader, kind, place, SLICE_NONE);
+    if (old)
+        return memcpy(old, node, sizeof *node);
+    node_add(loader, map, node_create(loader, NODE_SCALAR, place, slice_of(name)), node);
+    return node;
+}
+
+/* Puts an option's value where the file would have it: under `keys`, one inside the other. */
+static void apply_option(struct loader *loader, struct node *node, const char *option, const char *value,
+                         const char *const *keys)
+{
+    if (!value)
+        return;
+    for (; *keys && node->kind == NODE_MAP; keys++)
+        node = replace_member(loader, node, *keys, keys[1] ? NODE_MAP : NODE_SCALAR, option);
+    if (!*keys)
+        node->text = slice_of(value);
+}
+
+static struct node *read_root(struct loader *loader, const char *path)
+{
+    if (!path)
+        return node_create(loader, NODE_MAP, (struct place){.file = "catraca"}, SLICE_NONE);
+    slice text = loader_read_file(loader, path);
+    if (!text.data) {
+        loader_fault(loader, (struct place){.file = path}, "cannot read it: %s", strerror(errno));
+        return NULL;
+    }
+    struct node *root = document_from_yaml(loader, path, text, true);
+    if (root && root->kind == NODE_NULL)
+        root->kind = NODE_MAP;
+    if (root && root->kind != NODE_MAP)
+        loader_fault(loader, root->place,
+                     "a conf file is a map; start with `upstream: http://127.0.0.1:3000`");
+    return root && root->kind == NODE_MAP ? root : NULL;
+}
+
+static void read_conf(struct loader *loader, const struct config_source *source)
+{
+    struct node *root = read_root(loader, source->path);
+    if (!root)
+        return;
+    apply_option(loader, root, "--listen", source->listen, NAMES("listen"));
+    apply_option(loader, root, "--upstream", source->upstream, NAMES("upstream"));
+    apply_option(loader, root, "--store", source->store, NAMES("store", "url"));
+    apply_option(loader, root, "--rate", source->rate, NAMES("limits", "per-address", "rate"));
+    if (!source->path && !source->upstream) {
+        loader_fault(loader, root->place, "there is no upstream; give `--upstream URL`, or `-c FILE`");
+        return;
+    }
+
+    struct field conf = {.loader = loader, .value = root, .name = SLICE(""), .key_place = root->place};
+    field_is_record(conf, NAMES("listen", "upstream", "workers", "trusted_proxies", "timeouts",
+                                "max_connections", "store", "registry", "admin", "access_log", "cors",
+                                "callers", "routes", "limits", "replies"));
+    read_settings(conf);
+    read_replies(field_of(conf, "replies"));
+    read_caller_kinds(field_of(conf, "callers"));
+    read_routes(field_of(conf, "routes"));
+    read_limits(field_of(conf, "limits"));
+    check_classes(loader);
+
+    const struct upstream_group **groups =
+        loader_array(loader, loader->config->upstream_count, sizeof *groups);
+    for (size_t i = 0; i < loader->config->upstream_count; i++)
+        groups[i] = loader->groups[i];
+    loader->config->upstreams = groups;
+}
+
+static void read_until_stopped(struct loader *loader, const struct config_source *source)
+{
+    if (setjmp(loader->stop) == 0)
+        read_conf(loader, source);
+}
+
+const struct config *config_load(const struct config_source *source, struct buffer *errors)
+{
+    struct arena arena = {0};
+    struct snapshot *snapshot = arena_array(&arena, 1, sizeof *snapshot);
+    if (!snapshot) {
+        buffer_add(errors, SLICE("catraca: memory ran out\n"));
+        return NULL;
+    }
+    snapshot->arena = arena;
+    atomic_init(&snapshot->references, 1);
+
+    struct loader loader = {
+        .snapshot = snapshot, .config = &snapshot->config, .arena = &snapshot->arena, .path = source->path};
+    read_until_stopped(&loader, source);
+    loader_finish(&loader, errors);
+    if (!loader.fault_count && !loader.stopped)
+        return &snapshot->config;
+    config_release(&snapshot->config);
+    return NULL;
+}

@@ -1,0 +1,164 @@
+/* How much a limit allows, and how much a request takes. */
+#include "sections.h"
+
+#include "catraca/config/units.h"
+
+#include <inttypes.h>
+
+/* A faulty rate reads as unlimited, so that no cost is blamed for it. */
+static struct rate read_rate(struct field field, enum algorithm algorithm)
+{
+    struct rate rate, none = {.unlimited = true};
+    const char *error;
+    slice text = field_text(field);
+    if (!text.data || slice_equal_nocase(text, SLICE("unlimited")))
+        return none;
+    if (algorithm == ALGORITHM_CONCURRENCY) {
+        int64_t max = field_integer(field, 1, CONCURRENCY_MAX, 1);
+        return (struct rate){.count = max, .burst = max};
+    }
+    if (!rate_parse(text, &rate, &error)) {
+        field_reject(field, nearest_name(text, NAMES("unlimited")) ? "did you mean `unlimited`?" : error);
+        return none;
+    }
+    if (algorithm != ALGORITHM_GCRA && rate.burst != rate.count)
+        field_reject(field, "a window has no burst; remove it, or use `algorithm: gcra`");
+    if (algorithm != ALGORITHM_FIXED_WINDOW)
+        rate.months = 0;
+    return rate;
+}
+
+/* `max` is to `concurrency` what `rate` is to the other algorithms. */
+static struct field rate_field(struct field map, const struct limit *limit, bool required)
+{
+    bool slots = limit->algorithm == ALGORITHM_CONCURRENCY;
+    struct field other = field_of(map, slots ? "rate" : "max");
+    field_forbid(other, slots ? "does not go with `concurrency`; did you mean `max`?"
+                              : "needs `algorithm: concurrency`; add that, or use `rate`");
+    if (!required || field_is_given(other))
+        return field_of(map, slots ? "max" : "rate");
+    bool by_value = field_is_set(field_of(map, "rate_by"));
+    return slots ? field_required(map, "max", "10")
+                 : field_required(map, "rate", by_value ? "unlimited" : "60/min");
+}
+
+static void add_named_rate(struct field entry, struct limit *limit, struct named_rate *named)
+{
+    struct loader *loader = entry.loader;
+    struct field key = entry;
+    key.name = SLICE("rates");
+    key.value = node_create(loader, NODE_SCALAR, entry.key_place, entry.name);
+    check_fact_value(key, limit->rate_by, entry.name);
+    if (!field_is_given(entry))
+        field_fault(entry, "%s has no rate; give it one, or remove it", field_shown(key));
+    named->value = loader_keep(
+        loader, loader_need_text(loader, fact_normalize(limit->rate_by, entry.name, &loader->scratch)));
+    named->rate = read_rate(entry, limit->algorithm);
+
+    void **slot = table_slot(&limit->rates_by_value, loader->arena, named->value);
+    loader_need(loader, slot != NULL);
+    if (*slot)
+        field_fault(key, "%s is another spelling of a value above; keep one of them", field_shown(key));
+    *slot = named;
+}
+
+static void read_named_rates(struct field entry, struct limit *limit)
+{
+    struct field rate_by = field_of(entry, "rate_by"), rates = field_of(entry, "rates");
+    if (field_is_set(rate_by))
+        field_required(entry, "rates", "{VALUE: 60/min}");
+    if (field_is_set(rates))
+        field_required(entry, "rate_by", "class");
+    limit->rate_by = read_fact(rate_by);
+    check_capture(rate_by, limit->rate_by, limit->when);
+    size_t count = field_map_size(rates);
+    if (!limit->rate_by) {
+        entry.loader->every_class_counts |= count > 0;
+        return;
+    }
+    struct named_rate *named = loader_array(entry.loader, count, sizeof *named);
+    for (size_t i = 0; i < count; i++)
+        add_named_rate(field_entry(rates, i), limit, &named[i]);
+    limit->rates = named;
+    limit->rate_count = count;
+
+    void *get = limit->rate_by->kind == FACT_METHOD ? table_get(&limit->rates_by_value, SLICE("GET")) : NULL;
+    if (get && !limit_find_rate(limit, SLICE("HEAD"))) {
+        void **head = table_slot(&limit->rates_by_value, entry.loader->arena, SLICE("HEAD"));
+        loader_need(entry.loader, head != NULL);
+        *head = get;
+    }
+}
+
+static int64_t read_cost(struct field map, const struct limit *limit, int64_t fallback)
+{
+    if (limit->algorithm != ALGORITHM_CONCURRENCY)
+        return field_integer(field_of(map, "cost"), 0, RATE_MAX_COUNT, fallback);
+    field_forbid(field_of(map, "cost"),
+                 "does not go with `concurrency`, where a request takes one slot; remove it");
+    return fallback;
+}
+
+static int64_t room_of(const struct rate *rate)
+{
+    return rate->unlimited ? RATE_MAX_COUNT : rate->burst;
+}
+
+static void check_fit(struct field field, int64_t cost, int64_t room)
+{
+    if (cost > room)
+        field_fault(field,
+                    "a cost of %" PRId64 " can never fit a bucket of %" PRId64
+                    "; lower the cost, or raise the rate",
+                    cost, room);
+}
+
+/* `largest` is the most that any of the limit's own limited rates holds. */
+static void read_override(struct field item, struct limit *limit, struct override *override, int64_t largest)
+{
+    *override = (struct override){.cost = -1};
+    if (!field_is_record(item, NAMES("when", "rate", "cost", "max")) && field_is_given(item))
+        return;
+    override->when = read_condition(field_required(item, "when", "{caller.user: NAME}"));
+    struct field cost = field_of(item, "cost"), rate = rate_field(item, limit, !field_is_given(cost));
+    override->cost = read_cost(item, limit, -1);
+    if (field_is_set(rate)) {
+        struct rate *own = loader_array(item.loader, 1, sizeof *own);
+        *own = read_rate(rate, limit->algorithm);
+        override->rate = own;
+    }
+    check_fit(override->cost < 0 ? rate : cost, override->cost < 0 ? limit->cost : override->cost,
+              override->rate ? room_of(override->rate) : largest);
+}
+
+void read_rates(struct field entry, struct limit *limit)
+{
+    struct loader *loader = entry.loader;
+    limit->rate = read_rate(rate_field(entry, limit, true), limit->algorithm);
+    read_named_rates(entry, limit);
+    struct field rate_from = field_of(entry, "rate_from");
+    limit->rate_from = read_fact(rate_from);
+    if (limit->rate_from && limit->rate_from->kind != FACT_CALLER_ATTRIBUTE)
+        field_reject(rate_from, "name an attribute of the caller, such as `caller.rate_limit`");
+
+    int64_t smallest = RATE_MAX_COUNT, largest = 0;
+    for (size_t i = 0; i <= limit->rate_count; i++) {
+        const struct rate *rate = i < limit->rate_count ? &limit->rates[i].rate : &limit->rate;
+        if (!rate->unlimited && rate->burst < smallest)
+            smallest = rate->burst;
+        if (!rate->unlimited && rate->burst > largest)
+            largest = rate->burst;
+    }
+    limit->cost = read_cost(entry, limit, 1);
+    check_fit(field_of(entry, "cost"), limit->cost, smallest);
+
+    struct field list = field_of(entry, "overrides");
+    limit->override_count = field_list_size(list);
+    struct override *overrides = loader_array(loader, limit->override_count, sizeof *overrides);
+    for (size_t i = 0; i < limit->override_count; i++) {
+        read_override(field_item(list, i), limit, &overrides[i], largest ? largest : RATE_MAX_COUNT);
+        loader_need(loader, condition_index_add(&limit->override_index, loader->arena, overrides[i].when,
+                                                (uint32_t)i));
+    }
+    limit->overrides = overrides;
+}

@@ -1,0 +1,142 @@
+#include "sections.h"
+
+struct route_list {
+    struct route_entry *entries; /* in `scratch` */
+    size_t count;
+};
+
+/* Notes where a class is first given to requests. */
+static slice use_class(struct field field, slice class)
+{
+    struct loader *loader = field.loader;
+    void **slot = class.data ? loader_slot(loader, &loader->used_classes, class) : NULL;
+    if (slot && !*slot)
+        *slot = field.value;
+    return class;
+}
+
+void check_classes(struct loader *loader)
+{
+    const struct table *mentioned = &loader->mentioned_classes;
+    for (size_t i = 0; !loader->every_class_counts && i < loader->used_classes.capacity; i++) {
+        slice class = loader->used_classes.entries[i].key;
+        const struct node *use = loader->used_classes.entries[i].value;
+        if (class.data && !table_get(mentioned, class))
+            loader_fault(loader, use->place, "no limit mentions the class %s; %s", text_shown(loader, class),
+                         mentioned->count ? suggest_from_table(loader, class, mentioned)
+                                          : "name it in a limit's `when` or `rates`");
+    }
+}
+
+/* `mcp:` with nothing under it lists no tools. */
+static const struct mcp_settings *read_mcp(struct field field)
+{
+    struct loader *loader = field.loader;
+    if (!field.value)
+        return NULL;
+    struct mcp_settings *mcp = loader_array(loader, 1, sizeof *mcp);
+    field_is_record(field, NAMES("tools"));
+    struct field tools = field_of(field, "tools");
+    size_t count = field_map_size(tools);
+    slice *classes = loader_array(loader, count, sizeof *classes);
+    for (size_t i = 0; i < count; i++) {
+        struct field tool = field_entry(tools, i);
+        if (!field_is_given(tool))
+            field_fault(tool, "the tool %s has no class; give it one, or remove it",
+                        text_shown(loader, tool.name));
+        classes[i] = use_class(tool, field_text(tool));
+        void **slot = table_slot(&mcp->classes, loader->arena, loader_keep(loader, tool.name));
+        loader_need(loader, slot != NULL);
+        *slot = &classes[i];
+    }
+    return mcp;
+}
+
+static void note_captures(struct loader *loader, const struct pattern *pattern)
+{
+    const struct fact capture = {.kind = FACT_PATH};
+    for (size_t i = 0; i < pattern->segment_count; i++) {
+        for (size_t j = 0; j < pattern->segments[i].variable_count; j++) {
+            slice name = fact_normalize(&capture, pattern->segments[i].variables[j].name, &loader->scratch);
+            *loader_slot(loader, &loader->route_captures, loader_need_text(loader, name)) = loader;
+        }
+    }
+}
+
+static void add_route(struct loader *loader, struct route_list *list, struct route route,
+                      struct clause clause)
+{
+    for (size_t i = 0; i < clause.count; i++)
+        for (size_t j = 0; clause.criteria[i].kind == CRITERION_PATTERNS && j < clause.criteria[i].count; j++)
+            note_captures(loader, clause.criteria[i].patterns[j]);
+    struct condition *condition = loader_array(loader, 1, sizeof *condition);
+    *condition = (struct condition){.clauses = &clause, .count = 1};
+    loader_need(loader, condition_finish(condition, loader->arena) &&
+                            condition_index_add(&loader->snapshot->route_index, loader->arena, condition,
+                                                (uint32_t)list->count));
+    list->entries = loader_grow(loader, list->entries, list->count, sizeof *list->entries);
+    list->entries[list->count++] = (struct route_entry){route, condition};
+}
+
+/* Each operation is the route itself, with its own method, path and class. */
+static void add_operations(struct field openapi, struct route_list *list, struct route route,
+                           struct clause shared)
+{
+    static const struct fact method = {FACT_METHOD, SLICE_INIT(""), SLICE_INIT("method")};
+    struct loader *loader = openapi.loader;
+    size_t count;
+    const struct operation *operations = read_openapi(openapi, route.class, &count);
+    for (size_t i = 0; i < count; i++) {
+        struct criterion *criteria = loader_array(loader, shared.count + 2, sizeof *criteria);
+        const struct pattern **pattern = loader_array(loader, 1, sizeof *pattern);
+        *pattern = operations[i].pattern;
+        memcpy(criteria + 2, shared.criteria, shared.count * sizeof *criteria);
+        loader_need(loader,
+                    criterion_of_values(&criteria[0], loader->arena, &method, &operations[i].method, 1) &&
+                        criterion_of_patterns(&criteria[1], loader->arena, pattern, 1));
+        route.class = use_class(openapi, operations[i].class);
+        add_route(loader, list, route, (struct clause){criteria, shared.count + 2});
+    }
+}
+
+static void read_route(struct field item, struct route_list *list)
+{
+    struct loader *loader = item.loader;
+    if (field_is(item, NODE_NULL))
+        field_fault(item, "this route is empty; give it a `path`, or remove it");
+    if (!field_is_record(item, NAMES("path", "method", "host", "class", "upstream", "openapi",
+                                     "require_caller", "exempt", "publish_limits", "mcp")))
+        return;
+    struct field class = field_of(item, "class"), upstream = field_of(item, "upstream");
+    struct route route = loader->snapshot->default_route;
+    route.class = use_class(class, field_text(class));
+    if (field_is_set(upstream))
+        route.upstream = read_upstreams(upstream);
+    route.require_caller = field_boolean(field_of(item, "require_caller"), false);
+    route.exempt = field_boolean(field_of(item, "exempt"), false);
+    route.publish_limits = field_text(field_of(item, "publish_limits"));
+    route.mcp = read_mcp(field_of(item, "mcp"));
+
+    struct field openapi = field_of(item, "openapi");
+    if (field_is_set(openapi)) {
+        field_forbid(field_of(item, "path"),
+                     "comes from the OpenAPI document; did you mean `openapi.base_path`?");
+        add_operations(openapi, list, route, read_route_clause(item));
+    } else {
+        if (field_is(openapi, NODE_NULL))
+            field_required(openapi, "file", "openapi.json");
+        add_route(loader, list, route, read_route_clause(item));
+    }
+}
+
+void read_routes(struct field field)
+{
+    struct route_list list = {0};
+    for (size_t i = 0; i < field_list_size(field); i++)
+        read_route(field_item(field, i), &list);
+    struct route_entry *routes = loader_array(field.loader, list.count, sizeof *routes);
+    for (size_t i = 0; i < list.count; i++)
+        routes[i] = list.entries[i];
+    field.loader->snapshot->routes = routes;
+    field.loader->config->route_count = list.count;
+}

@@ -1,0 +1,58 @@
+/* The readers of a conf's parts. Each fills in the loader's snapshot, or returns what lives in it. */
+#pragma once
+
+#include "field.h"
+
+enum { MAX_ADDRESSES = 64 }; /* in `listen`, and in one `upstream` */
+
+/* In the order in which they depend on each other. */
+void read_settings(struct field conf);
+void read_replies(struct field replies);
+void read_caller_kinds(struct field callers);
+void read_routes(struct field routes);
+void read_limits(struct field limits);
+void check_classes(struct loader *loader);
+
+/* False for an address that is absent or faulty. */
+bool read_listen_address(struct field entry, struct listen_address *address);
+void check_address_is_free(struct field field, const struct listen_address *address);
+void read_listen(struct field listen);
+const struct upstream_group *read_upstreams(struct field upstream);
+struct endpoint *read_endpoint(struct field url, struct field ca);
+
+/* NULL for `memory`. */
+const struct redis_url *read_redis_url(struct field url, struct field tls);
+const struct ip_range *read_ranges(struct field field, size_t *count);
+
+/* NULL for one that is absent or faulty. */
+const struct fact *read_fact(struct field field);
+const struct pattern *read_pattern(struct field field);
+const struct condition *read_condition(struct field field);
+
+/* A route's `method`, `host` and `path`. */
+struct clause read_route_clause(struct field route);
+
+/* Notes a fault for a value that the fact can never have, and notes the classes that limits mention. */
+void check_fact_value(struct field field, const struct fact *fact, slice value);
+
+/* Notes a fault for a `path.NAME` that neither `condition` (which may be NULL) nor any route captures. */
+void check_capture(struct field field, const struct fact *fact, const struct condition *condition);
+
+/* For a message about a word that is no fact. `others` are the other words that would do, or NULL. */
+const char *suggest_fact(struct loader *loader, slice word, const char *const *others);
+
+const struct template *read_template(struct field field, enum template_context context);
+const struct header_template *read_header_templates(struct field map, size_t *count);
+
+/* A limit's `rate` or `max`, `rate_by`, `rates`, `rate_from`, `cost` and `overrides`. */
+void read_rates(struct field entry, struct limit *limit);
+
+/* One operation of an OpenAPI document. */
+struct operation {
+    slice method, class;
+    const struct pattern *pattern;
+    size_t order;
+};
+
+/* In `scratch`, in the order in which to try them. `class` is for those that name none, or SLICE_NONE. */
+const struct operation *read_openapi(struct field openapi, slice class, size_t *count);

@@ -1,0 +1,131 @@
+/* The top-level keys that are neither callers, routes, limits nor replies. */
+#include "sections.h"
+
+#include "catraca/base/clock.h"
+
+#include <stdlib.h>
+
+enum { MAX_WORKERS = 1024, MAX_PREFIX = 64 };
+
+static struct timeouts read_timeouts(struct field map)
+{
+    field_is_record(map, NAMES("header", "idle", "connect", "drain", "body", "upstream"));
+    return (struct timeouts){
+        .header = field_duration(field_of(map, "header"), MILLISECOND, 10 * SECOND),
+        .idle = field_duration(field_of(map, "idle"), MILLISECOND, 75 * SECOND),
+        .connect = field_duration(field_of(map, "connect"), MILLISECOND, 5 * SECOND),
+        .drain = field_duration(field_of(map, "drain"), 0, 30 * SECOND),
+        .body = field_duration(field_of(map, "body"), MILLISECOND, 60 * SECOND),
+        .upstream = field_duration(field_of(map, "upstream"), MILLISECOND, 60 * SECOND),
+    };
+}
+
+static bool read_fail_closed(struct field field)
+{
+    static const char variable[] = "RATE_LIMIT_FAIL_CLOSED";
+    slice value = slice_of(getenv(variable));
+    if (!field_is_given(field) && value.length) {
+        field.value = node_create(field.loader, NODE_SCALAR, field.key_place, value);
+        field.value->variable = slice_of(variable);
+    }
+    return field_boolean(field, false);
+}
+
+static void read_store(struct field map, struct store_settings *store)
+{
+    if (!field_is_record(map,
+                         NAMES("url", "prefix", "timeout", "fail_closed", "fallback", "max_keys", "tls")))
+        map.loader->faulty_redis |= field_is_given(map);
+    store->url = read_redis_url(field_of(map, "url"), field_of(map, "tls"));
+    struct field prefix = field_of(map, "prefix");
+    store->prefix = field_text(prefix);
+    if (!store->prefix.data)
+        store->prefix = SLICE("catraca");
+    else if (!store->prefix.length || store->prefix.length > MAX_PREFIX ||
+             strpbrk(store->prefix.data, "{}*?[]\\ ") || !http_is_field_value(store->prefix))
+        field_reject(prefix, "use from 1 to 64 characters, without spaces, brackets, `*`, `?` or `\\`");
+    store->timeout = field_duration(field_of(map, "timeout"), MILLISECOND, 250 * MILLISECOND);
+    store->max_keys = field_integer(field_of(map, "max_keys"), 1, 1000000000, 1000000);
+    store->fail_closed = read_fail_closed(field_of(map, "fail_closed"));
+    store->fallback_local = field_choice(field_of(map, "fallback"), NAMES("none", "local"), 0);
+}
+
+static const struct redis_url *read_registry(struct field map, const struct redis_url *store)
+{
+    field_is_record(map, NAMES("url", "tls"));
+    struct field url = field_of(map, "url"), tls = field_of(map, "tls");
+    if (field_is_given(url))
+        return read_redis_url(url, tls);
+    field_forbid(tls, "goes with `registry.url`; set that, or use `store.tls`");
+    return store;
+}
+
+static void read_admin(struct field map, struct admin_settings *admin)
+{
+    if (field_is(map, NODE_SCALAR) && http_list_has(SLICE("off,false,no"), map.value->text))
+        return;
+    if (!field_is_record(map, NAMES("listen", "token")))
+        return;
+    struct field listen = field_of(map, "listen");
+    if (field_is(listen, NODE_NULL) && listen.value->variable.data)
+        return; /* the environment leaves it off */
+    struct listen_address *address = loader_array(map.loader, 1, sizeof *address);
+    if (read_listen_address(field_required(map, "listen", "127.0.0.1:9090"), address))
+        check_address_is_free(listen, address);
+    admin->listen = address;
+    struct field token = field_required(map, "token", "${ADMIN_TOKEN}");
+    admin->token = field_secret(token);
+    if (!http_is_field_value(admin->token) || slice_trim(admin->token).length != admin->token.length)
+        field_fault(token,
+                    "no request can carry this token; remove any line break, and the spaces around it");
+}
+
+static slice read_access_log(struct field field)
+{
+    slice text = field_text(field);
+    if (!text.length || http_list_has(SLICE("off,false,no,0,none"), text))
+        return SLICE_NONE;
+    if (http_list_has(SLICE("on,true,yes,1,stderr"), text))
+        field_reject(field, "did you mean `stdout`? Otherwise name a file");
+    return slice_equal_nocase(text, SLICE("stdout")) ? SLICE("stdout") : slice_of(field_path(field));
+}
+
+static void read_cors(struct field map, struct config *config)
+{
+    if (!field_is_record(map, NAMES("origins")))
+        return;
+    struct field list = field_of(map, "origins");
+    slice *origins = loader_array(map.loader, field_list_size(list), sizeof *origins);
+    for (size_t i = 0; i < field_list_size(list); i++) {
+        slice origin = field_text(field_item(list, i));
+        if (!origin.data)
+            continue;
+        const char *separator = strstr(origin.data, "://");
+        const char *end = separator ? separator + 3 + strcspn(separator + 3, "/?#*, ") : NULL;
+        if (end && end > separator + 3 && (!*end || strcmp(end, "/") == 0))
+            origin = loader_keep(map.loader, slice_between(origin.data, end));
+        else if (!slice_equal(origin, SLICE("*")))
+            field_reject(field_item(list, i),
+                         "write an origin in full, such as `https://app.example.com`, or `\"*\"` for all");
+        origins[config->cors_origin_count++] = origin;
+    }
+    config->cors_origins = origins;
+}
+
+void read_settings(struct field conf)
+{
+    struct loader *loader = conf.loader;
+    struct config *config = loader->config;
+    config->trusted_proxies = read_ranges(field_of(conf, "trusted_proxies"), &config->trusted_proxy_count);
+    read_listen(field_of(conf, "listen"));
+    loader->snapshot->default_route.upstream =
+        read_upstreams(field_required(conf, "upstream", "http://127.0.0.1:3000"));
+    config->workers = (size_t)field_integer(field_of(conf, "workers"), 1, MAX_WORKERS, 0);
+    config->max_connections = (size_t)field_integer(field_of(conf, "max_connections"), 1, 100000000, 0);
+    config->timeouts = read_timeouts(field_of(conf, "timeouts"));
+    read_store(field_of(conf, "store"), &config->store);
+    loader->registry = read_registry(field_of(conf, "registry"), config->store.url);
+    read_admin(field_of(conf, "admin"), &config->admin);
+    config->access_log = read_access_log(field_of(conf, "access_log"));
+    read_cors(field_of(conf, "cors"), config);
+}

@@ -1,0 +1,106 @@
+/* What is asked of a snapshot once it is loaded. */
+#include "snapshot.h"
+
+#include <openssl/ssl.h>
+
+const struct config *config_retain(const struct config *config)
+{
+    atomic_fetch_add_explicit(&snapshot_of(config)->references, 1, memory_order_relaxed);
+    return config;
+}
+
+void config_release(const struct config *config)
+{
+    if (!config)
+        return;
+    struct snapshot *snapshot = snapshot_of(config);
+    if (atomic_fetch_sub_explicit(&snapshot->references, 1, memory_order_acq_rel) != 1)
+        return;
+    for (struct owned_context *owned = snapshot->contexts; owned; owned = owned->next)
+        SSL_CTX_free(owned->context);
+    arena_free(&snapshot->arena);
+}
+
+const struct route *config_route(const struct config *config, struct facts *facts)
+{
+    const struct snapshot *snapshot = snapshot_of(config);
+    struct ids candidates = condition_index_search(&snapshot->route_index, facts);
+    for (size_t i = 0; i < candidates.count; i++) {
+        const struct route_entry *entry = &snapshot->routes[candidates.items[i]];
+        const struct pattern *pattern = NULL;
+        if (condition_holds(entry->condition, facts, &pattern)) {
+            facts->route = pattern;
+            facts->class = entry->route.class;
+            return &entry->route;
+        }
+    }
+    return &snapshot->default_route;
+}
+
+static bool is_excused(const struct limit *limit, struct facts *facts, const struct pattern *own)
+{
+    return limit->unless && condition_holds(limit->unless, facts, &own);
+}
+
+static bool applies(const struct limit *limit, struct facts *facts, const struct pattern **own)
+{
+    /* No body is read for a request that `unless` excuses anyway. */
+    unsigned needs_when = FACT_BIT(FACT_BODY) | FACT_BIT(FACT_PATH);
+    if (limit->when && limit->unless && (limit->when->facts & FACT_BIT(FACT_BODY)) &&
+        !(limit->unless->facts & needs_when))
+        return !is_excused(limit, facts, NULL) && condition_holds(limit->when, facts, own);
+    return (!limit->when || condition_holds(limit->when, facts, own)) && !is_excused(limit, facts, *own);
+}
+
+size_t config_match_limits(const struct config *config, struct facts *facts,
+                           const struct limit_match **matches)
+{
+    struct ids candidates = condition_index_search(&snapshot_of(config)->limit_index, facts);
+    struct limit_match *found =
+        candidates.count ? arena_take(facts->arena, candidates.count * sizeof *found) : NULL;
+    if (candidates.count && !found)
+        facts->fault = FACTS_NO_MEMORY;
+    size_t count = 0;
+    for (size_t i = 0; found && i < candidates.count; i++) {
+        found[count] = (struct limit_match){&config->limits[candidates.items[i]], NULL};
+        count += applies(found[count].limit, facts, &found[count].own);
+    }
+    *matches = found;
+    return count;
+}
+
+const struct limit *config_find_limit(const struct config *config, slice name)
+{
+    return table_get(&snapshot_of(config)->limits_by_name, name);
+}
+
+slice mcp_tool_class(const struct mcp_settings *mcp, slice tool)
+{
+    const slice *class = table_get(&mcp->classes, tool);
+    return class ? *class : SLICE_NONE;
+}
+
+const struct named_rate *limit_find_rate(const struct limit *limit, slice value)
+{
+    return table_get(&limit->rates_by_value, value);
+}
+
+const struct override *limit_find_override(const struct limit *limit, struct facts *facts,
+                                           const struct pattern *own)
+{
+    if (!limit->override_count)
+        return NULL;
+    struct ids candidates = condition_index_search(&limit->override_index, facts);
+    for (size_t i = 0; i < candidates.count; i++)
+        if (condition_holds(limit->overrides[candidates.items[i]].when, facts, &own))
+            return &limit->overrides[candidates.items[i]];
+    return NULL;
+}
+
+bool counts_has_status(const struct counts *counts, int status)
+{
+    for (size_t i = 0; i < counts->status_count; i++)
+        if (counts->statuses[i] == status)
+            return true;
+    return false;
+}

@@ -1,0 +1,39 @@
+/* The parts of a snapshot that only this folder sees. */
+#pragma once
+
+#include "catraca/config/config.h"
+#include "catraca/match/index.h"
+
+#include <stdatomic.h>
+
+struct mcp_settings {
+    struct table classes; /* a slice for each tool */
+};
+
+struct route_entry {
+    struct route route;
+    const struct condition *condition;
+};
+
+struct owned_context {
+    SSL_CTX *context;
+    struct owned_context *next;
+};
+
+/* It lives in its own arena. */
+struct snapshot {
+    struct config config;
+    struct arena arena;
+    atomic_size_t references;
+    struct owned_context *contexts;
+
+    struct route default_route;
+    const struct route_entry *routes;
+    struct condition_index route_index, limit_index;
+    struct table limits_by_name;
+};
+
+static inline struct snapshot *snapshot_of(const struct config *config)
+{
+    return CONTAINER_OF(config, struct snapshot, config);
+}
