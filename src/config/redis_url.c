@@ -75,7 +75,7 @@ static bool is_host(slice host)
     if (ip_parse(host, &ip))
         return true;
     for (size_t i = 0; i < host.length; i++)
-        if (!isalnum((unsigned char)host.data[i]) && !memchr("-._", host.data[i], 3))
+        if (!isalnum((unsigned char)host.data[i]) && (!host.data[i] || !strchr("-._", host.data[i])))
             return false;
     return host.length > 0 && host.length < REDIS_HOST_SIZE;
 }

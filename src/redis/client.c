@@ -2,7 +2,7 @@
  * Only a reply that proves that the call has not run bounces it, so nothing runs twice. */
 #include "catraca/redis/client.h"
 
-#include "script.h"
+#include "prelude.h"
 #include "slot_map.h"
 
 #include "catraca/base/block.h"
@@ -122,9 +122,9 @@ static void send_call(struct call *call, struct shard *shard)
     protocol_add_count(output, call->word_count);
     if (call->script) {
         int64_t there = call->sent_at + shard->clock_offset;
-        script_add_opening(output, call->script, call->send_source);
+        prelude_add_opening(output, call->script, call->send_source);
         buffer_add(output, (slice){call->words, call->keys_length});
-        script_add_window(output, there - patience->timeout, there + time_to_run(call));
+        prelude_add_window(output, there - patience->timeout, there + time_to_run(call));
     }
     buffer_add(output, slice_between(call->words + call->keys_length, call->words + call->length));
 }
@@ -152,7 +152,7 @@ static bool learn(struct call *call, enum reply_kind kind, const redisReply *rep
     if (kind == REPLY_NO_SCRIPT) {
         call->send_source = true;
     } else if (kind == REPLY_LATE) {
-        if (script_late_time(reply, &time))
+        if (prelude_late_time(reply, &time))
             shard_observe_clock(shard, time, call->sent_at);
     } else if (kind == REPLY_UNFIT || map->url->topology != REDIS_CLUSTER) {
         shard_mark_unfit(shard, reply);
@@ -197,38 +197,27 @@ static void give_up(struct call *call, struct shard *shard)
         free_call(call);
 }
 
-static void review_call(struct call *call)
+/* Returns when the call next needs a look. */
+static int64_t review_call(struct call *call)
 {
     struct redis *redis = call->redis;
     struct slot_map *map = &redis->map;
     struct lane *lane = &redis->lanes[call->slot];
-    struct shard *shard = call->host ? call->host : map->owners[call->slot];
-    if (call->sent_to) {
-        if (map->patience.now >= call->deadline)
-            give_up(call, call->sent_to);
-        return;
-    }
-    if (time_to_run(call) <= 0 || (shard ? shard->state == SHARD_AWAY : map->searched)) {
+    struct shard *shard = call->sent_to ? call->sent_to : call->host ? call->host : map->owners[call->slot];
+    bool away = shard ? shard->state == SHARD_AWAY : map->searched;
+    if (call->sent_to ? map->patience.now >= call->deadline : away || time_to_run(call) <= 0) {
         give_up(call, shard);
-        return;
+        return INT64_MAX;
     }
+    if (call->sent_to)
+        return call->deadline;
+    bool resting = map->patience.now < call->rest_until;
     lane->held &= lane->in_flight > 0;
-    if (lane->held || lane->blocked_in_pass == redis->pass || !shard || shard->state != SHARD_UP ||
-        map->patience.now < call->rest_until)
+    if (resting || lane->held || lane->blocked_in_pass == redis->pass || !shard || shard->state != SHARD_UP)
         lane->blocked_in_pass = redis->pass;
     else
         send_call(call, shard);
-}
-
-static void schedule_review(struct redis *redis)
-{
-    const struct patience *patience = &redis->map.patience;
-    int64_t soonest = INT64_MAX;
-    const struct call *call;
-    TAILQ_FOREACH (call, &redis->calls, link)
-        soonest = MIN(soonest, call->rest_until > patience->now ? call->rest_until : call->deadline);
-    if (soonest < INT64_MAX)
-        patience_wait(patience, &redis->next_review, soonest);
+    return resting ? call->rest_until : call->deadline;
 }
 
 /* Sends the waiting calls that can go, and ends those that cannot wait. Calls made meanwhile get the next
@@ -242,12 +231,15 @@ static void review(struct task *task)
     }
     patience_now(&redis->map.patience);
     redis->pass++;
+    int64_t soonest = INT64_MAX;
     const struct call *last = TAILQ_LAST(&redis->calls, calls);
     for (struct call *call = TAILQ_FIRST(&redis->calls), *next; call; call = next) {
         next = call == last ? NULL : TAILQ_NEXT(call, link);
-        review_call(call);
+        int64_t due = review_call(call);
+        soonest = MIN(soonest, due);
     }
-    schedule_review(redis);
+    if (!TAILQ_EMPTY(&redis->calls))
+        patience_wait(&redis->map.patience, &redis->next_review, soonest);
 }
 
 static void on_review_due(struct timer *timer)
@@ -329,7 +321,7 @@ bool redis_eval(struct redis *redis, const struct redis_eval *eval, redis_callba
 
 const struct redis_script *redis_script(struct redis *redis, slice source)
 {
-    struct redis_script *script = script_create(source);
+    struct redis_script *script = prelude_wrap(source);
     if (script)
         SLIST_INSERT_HEAD(&redis->scripts, script, link);
     return script;

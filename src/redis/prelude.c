@@ -1,4 +1,4 @@
-#include "script.h"
+#include "prelude.h"
 
 #include <endian.h>
 #include <sodium.h>
@@ -14,7 +14,7 @@ static const slice prelude = SLICE_INIT("local now do "
                                         "return redis.error_reply('LATE ' .. time[1] .. ' ' .. time[2]) "
                                         "end end ");
 
-struct redis_script *script_create(slice source)
+struct redis_script *prelude_wrap(slice source)
 {
     struct redis_script *script = malloc(sizeof *script + prelude.length + source.length);
     uint8_t sha[SHA_DIGEST_LENGTH];
@@ -30,20 +30,20 @@ struct redis_script *script_create(slice source)
     return script;
 }
 
-void script_add_opening(struct buffer *output, const struct redis_script *script, bool whole)
+void prelude_add_opening(struct buffer *output, const struct redis_script *script, bool whole)
 {
     slice by_source[] = {SLICE("EVAL"), {script->source, script->length}};
     slice by_digest[] = {SLICE("EVALSHA"), {script->sha, sizeof script->sha - 1}};
     protocol_add_words(output, whole ? by_source : by_digest, SCRIPT_OPENING_WORDS);
 }
 
-void script_add_window(struct buffer *output, int64_t from, int64_t to)
+void prelude_add_window(struct buffer *output, int64_t from, int64_t to)
 {
     uint64_t window[] = {htobe64((uint64_t)from), htobe64((uint64_t)to)};
     protocol_add_words(output, &(slice){(const char *)window, sizeof window}, 1);
 }
 
-bool script_late_time(const redisReply *reply, int64_t *time)
+bool prelude_late_time(const redisReply *reply, int64_t *time)
 {
     slice rest = reply_text(reply);
     slice_cut(&rest, ' ');
