@@ -1,0 +1,346 @@
+/* An import reads its lines, compares them with the registry, checks the caps, and only then writes. */
+#include "registry_script.h"
+
+#include "catraca/base/json_span.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <threads.h>
+
+enum { BATCH = 200, LINE_MAX_BYTES = 256 * 1024 };
+
+/* Writes go in this order, so that a revocation makes room under a cap. */
+enum step { SKIP, REVOKE, ADD };
+
+struct entry {
+    size_t line;
+    enum step step;
+    const char *user, *kind;
+    struct swap swap;
+    int64_t live; /* tokens of its user and kind, before the import */
+    bool frees_room;
+};
+
+struct importer {
+    struct registry *registry;
+    struct import *import;
+    char *problem;
+    struct arena arena;
+    struct entry *entries;
+    size_t count;
+    char epoch[DECIMAL_SIZE + 1]; /* empty while there is no registry */
+    bool out_of_memory;
+};
+
+static void refuse(struct importer *importer, size_t line, const char *problem)
+{
+    importer->import->bad_lines++;
+    importer->import->bad_line(importer->import, line, problem);
+}
+
+static const char *keep(struct importer *importer, slice text)
+{
+    const char *copy = text.data ? arena_copy(&importer->arena, text).data : NULL;
+    importer->out_of_memory |= !copy;
+    return copy ? copy : "";
+}
+
+static void set_record(struct importer *importer, struct entry *entry, const json_t *record)
+{
+    char *text = json_dumps(record, JSON_COMPACT);
+    entry->swap.text = keep(importer, slice_of(text));
+    entry->swap.end = record_end(record);
+    free(text);
+}
+
+static json_t *parse_line(slice text, char *problem)
+{
+    json_error_t error;
+    json_t *line = NULL;
+    if (text.length > LINE_MAX_BYTES)
+        problem_say(problem, "it is longer than %d bytes", LINE_MAX_BYTES);
+    else if (memchr(text.data, '\0', text.length))
+        problem_say(problem, "it has NUL bytes, as UTF-16 does; save the file as UTF-8");
+    else if (text.data[0] != '{' || text.length == 1)
+        problem_say(problem, "each line must be one whole JSON object (JSON Lines); `jq -c` makes them");
+    else if (!(line = json_loadb(text.data, text.length, JSON_REJECT_DUPLICATES, &error))) {
+        const char *quote = strstr(error.text, " near "); /* what follows may be a token */
+        problem_say(problem, "not valid JSON in UTF-8, at column %d: %.*s", error.column,
+                    (int)(quote ? quote - error.text : JSON_ERROR_TEXT_LENGTH), error.text);
+    }
+    return line;
+}
+
+static void read_line(struct importer *importer, slice text, size_t number)
+{
+    const struct import *import = importer->import;
+    const struct config *config = importer->registry->config;
+    char problem[PROBLEM_SIZE];
+    json_t *line = parse_line(text, problem);
+    json_t *record = line ? record_import(config, line, import->kind, import->as_is, problem) : NULL;
+    if (record) {
+        const struct caller_kind *kind = record_kind(config, record_text(record, "kind"));
+        struct entry *entry = &importer->entries[importer->count++];
+        *entry = (struct entry){
+            .line = number,
+            .step = ADD,
+            .user = keep(importer, record_text(record, "user")),
+            .kind = keep(importer, record_text(record, "kind")),
+            .swap = {.id = keep(importer, record_text(record, "id")),
+                     .expected = "",
+                     .cap = kind && !import->as_is ? kind->max_per_user : 0},
+        };
+        set_record(importer, entry, record);
+    } else {
+        refuse(importer, number, problem);
+    }
+    json_decref(line);
+    json_decref(record);
+}
+
+/* A line ends in LF, CRLF or CR. */
+static slice cut_line(slice *rest)
+{
+    size_t length = 0;
+    while (length < rest->length && rest->data[length] != '\n' && rest->data[length] != '\r')
+        length++;
+    slice line = slice_first(*rest, length);
+    *rest = slice_skip(*rest, length);
+    *rest = slice_skip(*rest, slice_starts_with(*rest, SLICE("\r\n")) ? 2 : rest->length > 0);
+    if (slice_starts_with(line, SLICE(UTF8_BOM)))
+        line = slice_skip(line, strlen(UTF8_BOM));
+    return slice_trim(line);
+}
+
+static bool read_lines(struct importer *importer)
+{
+    size_t count = 1, number = 0;
+    for (slice rest = importer->import->text; rest.length;)
+        count += cut_line(&rest).length > 0;
+    importer->entries = arena_array(&importer->arena, count, sizeof *importer->entries);
+    importer->out_of_memory = !importer->entries;
+    for (slice rest = importer->import->text; rest.length && !importer->out_of_memory;) {
+        slice line = cut_line(&rest);
+        number++;
+        if (line.length)
+            read_line(importer, line, number);
+    }
+    return !importer->out_of_memory;
+}
+
+/* The first member, of those that say what a token is, in which they differ; or NULL. */
+static const char *difference(const json_t *a, const json_t *b)
+{
+    static const char *const members[] = {"sha256", "kind", "user", "attributes", "expires"};
+    for (size_t i = 0; i < COUNT_OF(members); i++)
+        if (!json_equal(json_object_get(a, members[i]), json_object_get(b, members[i])))
+            return members[i];
+    return NULL;
+}
+
+static int compare_lines(const void *a, const void *b)
+{
+    const struct entry *first = a, *second = b;
+    return (first->line > second->line) - (first->line < second->line);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    int order = strcmp(((const struct entry *)a)->swap.id, ((const struct entry *)b)->swap.id);
+    return order ? order : compare_lines(a, b);
+}
+
+static void drop_repeats(struct importer *importer)
+{
+    qsort(importer->entries, importer->count, sizeof *importer->entries, compare_ids);
+    size_t kept = 0;
+    for (const struct entry *entry = importer->entries; entry < importer->entries + importer->count;
+         entry++) {
+        const struct entry *earlier = kept ? &importer->entries[kept - 1] : NULL;
+        if (!earlier || strcmp(earlier->swap.id, entry->swap.id) != 0) {
+            importer->entries[kept++] = *entry;
+            continue;
+        }
+        json_t *first = record_decode(slice_of(earlier->swap.text));
+        json_t *second = record_decode(slice_of(entry->swap.text));
+        const char *member = difference(first, second);
+        if (member || earlier->swap.end != entry->swap.end) {
+            char problem[PROBLEM_SIZE];
+            problem_say(problem, "line %zu has the same token, with another `%s`", earlier->line,
+                        member ? member : "revoked");
+            refuse(importer, entry->line, problem);
+        }
+        json_decref(first);
+        json_decref(second);
+    }
+    importer->count = kept;
+    qsort(importer->entries, importer->count, sizeof *importer->entries, compare_lines);
+}
+
+/* A revocation on either side wins, so that an old export brings no token back. */
+static void compare_with_stored(struct importer *importer, struct entry *entry, slice stored)
+{
+    json_t *present = record_decode(stored), *given = record_decode(slice_of(entry->swap.text));
+    const char *member = difference(present, given);
+    entry->step = SKIP;
+    if (!present) {
+        refuse(importer, entry->line, "the registry's record of this token is damaged");
+    } else if (record_end(present) != REVOKED && entry->swap.end == REVOKED) {
+        entry->step = REVOKE;
+        entry->frees_room = record_end(present) > clock_wall();
+        entry->swap.expected = keep(importer, stored);
+        importer->out_of_memory |=
+            json_object_set(present, "revoked", json_object_get(given, "revoked")) != 0;
+        set_record(importer, entry, present);
+    } else if (record_end(present) != REVOKED && member) {
+        char problem[PROBLEM_SIZE];
+        problem_say(problem,
+                    "the registry has token %s already, with another `%s`; `token update` changes one",
+                    entry->swap.id, member);
+        refuse(importer, entry->line, problem);
+    }
+    json_decref(present);
+    json_decref(given);
+}
+
+static json_t *call(struct importer *importer, const char *operation, json_t *arguments)
+{
+    json_t *reply = registry_call_and_wait(importer->registry, operation, arguments, importer->problem);
+    slice epoch = slice_of_json(json_array_get(reply, REPLY_EPOCH));
+    if (reply && *importer->epoch && !slice_equal(epoch, slice_of(importer->epoch))) {
+        problem_say(importer->problem, "Redis lost the registry during the import");
+        json_decref(reply);
+        return NULL;
+    }
+    if (epoch.data)
+        snprintf(importer->epoch, sizeof importer->epoch, "%s", epoch.data);
+    return reply;
+}
+
+static bool compare_with_registry(struct importer *importer)
+{
+    for (struct entry *first = importer->entries, *end = first + importer->count; first < end;) {
+        size_t count = end - first < BATCH ? (size_t)(end - first) : BATCH;
+        json_t *arguments = json_array();
+        for (struct entry *entry = first; entry < first + count; entry++)
+            arguments =
+                arguments_extend(arguments, json_pack("[s,s,s]", entry->swap.id,
+                                                      entry->swap.cap ? entry->user : "", entry->kind));
+        json_t *reply = call(importer, "read", arguments);
+        if (!reply)
+            return false;
+        for (size_t i = 0; i < count; i++, first++) {
+            slice stored = slice_of_json(json_array_get(reply, REPLY_FIRST + 2 * i));
+            first->live = json_integer_value(json_array_get(reply, REPLY_FIRST + 2 * i + 1));
+            if (stored.data)
+                compare_with_stored(importer, first, stored);
+        }
+        json_decref(reply);
+    }
+    return true;
+}
+
+static int compare_steps(const void *a, const void *b)
+{
+    int order = (int)((const struct entry *)a)->step - (int)((const struct entry *)b)->step;
+    return order ? order : compare_lines(a, b);
+}
+
+static void say_full(char *problem, const struct entry *entry)
+{
+    problem_say(problem,
+                "its user would have more than the %" PRId64 " live tokens that `max_per_user` allows",
+                entry->swap.cap);
+}
+
+static void check_caps(struct importer *importer)
+{
+    json_t *gains = json_object(); /* by kind and user */
+    for (const struct entry *entry = importer->entries; entry < importer->entries + importer->count;
+         entry++) {
+        bool adds = entry->step == ADD && entry->swap.end > clock_wall();
+        if (!entry->swap.cap || !(adds || entry->frees_room))
+            continue;
+        char owner[2 * RECORD_MAX_TEXT], problem[PROBLEM_SIZE];
+        snprintf(owner, sizeof owner, "%s\n%s", entry->kind, entry->user);
+        json_int_t gain = json_integer_value(json_object_get(gains, owner)) + (adds ? 1 : -1);
+        importer->out_of_memory |= json_object_set_new_nocheck(gains, owner, json_integer(gain)) != 0;
+        if (adds && entry->live + gain > entry->swap.cap) {
+            say_full(problem, entry);
+            refuse(importer, entry->line, problem);
+        }
+    }
+    json_decref(gains);
+}
+
+static bool write_batch(struct importer *importer, const struct entry *first, size_t count)
+{
+    struct import *import = importer->import;
+    json_t *arguments = json_pack("[s]", "importing");
+    for (size_t i = 0; i < count; i++)
+        arguments = swap_append(arguments, &first[i].swap);
+    json_t *reply = call(importer, "write", arguments);
+    size_t done = (size_t)json_integer_value(json_array_get(reply, REPLY_FIRST));
+    for (size_t i = 0; i < done; i++) {
+        import->revoked += first[i].step == REVOKE;
+        import->added += first[i].step == ADD;
+        import->added_dead += first[i].step == ADD && first[i].swap.end <= clock_wall();
+    }
+    if (reply && done < count) {
+        char problem[PROBLEM_SIZE] = "someone else changed this token during the import";
+        if (reply_says(reply, "full"))
+            say_full(problem, &first[done]);
+        problem_say(importer->problem, "line %zu: %s", first[done].line, problem);
+    }
+    json_decref(reply);
+    return done == count;
+}
+
+static bool write_entries(struct importer *importer)
+{
+    const struct entry *first = importer->entries, *end = first + importer->count;
+    for (; first < end && first->step == SKIP; first++)
+        importer->import->unchanged++;
+    bool fine = true;
+    for (size_t count; fine && first < end; first += count) {
+        count = end - first < BATCH ? (size_t)(end - first) : BATCH;
+        fine = write_batch(importer, first, count);
+    }
+    json_t *reply = fine ? call(importer, "seal", json_pack("[s]", importer->epoch)) : NULL;
+    json_decref(reply);
+    if (!reply) {
+        char cause[PROBLEM_SIZE];
+        memcpy(cause, importer->problem, sizeof cause);
+        return problem_say(importer->problem,
+                           "%s; the import stopped part way, and running it again does the rest", cause);
+    }
+    /* A gateway that was shown one of these tokens too early remembers it as invalid for this long. */
+    if (importer->import->added)
+        thrd_sleep(&(struct timespec){.tv_nsec = INVALID_GRACE * 1000}, NULL);
+    return true;
+}
+
+static bool plan(struct importer *importer)
+{
+    if (read_lines(importer))
+        drop_repeats(importer);
+    if (!importer->import->bad_lines && !importer->out_of_memory) {
+        if (!compare_with_registry(importer))
+            return false;
+        qsort(importer->entries, importer->count, sizeof *importer->entries, compare_steps);
+        check_caps(importer);
+    }
+    size_t bad = importer->import->bad_lines;
+    if (importer->out_of_memory)
+        return problem_say(importer->problem, "out of memory; nothing was imported");
+    return !bad ||
+           problem_say(importer->problem, "%zu bad line%s; nothing was imported", bad, bad == 1 ? "" : "s");
+}
+
+bool registry_import(struct registry *registry, struct import *import, char problem[static PROBLEM_SIZE])
+{
+    struct importer importer = {.registry = registry, .import = import, .problem = problem};
+    bool fine = plan(&importer) && write_entries(&importer);
+    arena_free(&importer.arena);
+    return fine;
+}

@@ -1,0 +1,266 @@
+/* `lookup: jwt`. The node keeps one key list for each kind; whichever worker finds it due reads it again.
+ * A list that cannot be read again stays in use. */
+#include "jwt.h"
+#include "source.h"
+
+#include "catraca/base/log.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define TICK SECOND
+#define URL_PERIOD MINUTE
+#define URL_TIMEOUT (2 * SECOND)
+#define RETRY_PERIOD (5 * SECOND)
+#define LOAD_CHECK (2 * MILLISECOND)
+#define INVALID_FOR SECOND
+#define TURN_BUDGET MILLISECOND /* of checking signatures, before the worker's sockets have their turn */
+
+/* Tokens that no key verifies may have the list read early: twice at once, then once a period. */
+#define EARLY_PERIOD (5 * SECOND)
+
+enum { KEY_SET_MAX = 1 << 20 };
+
+struct key_list {
+    struct authority authority;
+    json_t *keys; /* NULL until it was first read */
+    bool loading, failing;
+    int64_t due_at, early_at;
+};
+
+struct jwt_source {
+    struct source source;
+    struct timer tick;
+    struct fetch *fetch;
+    struct query_list parked; /* until the list has been read */
+};
+
+static struct key_list *list_of(const struct jwt_source *self)
+{
+    return CONTAINER_OF(self->source.authority, struct key_list, authority);
+}
+
+static int64_t period_of(const struct caller_kind *kind, const struct key_list *list)
+{
+    int64_t period = list->failing ? RETRY_PERIOD : URL_PERIOD;
+    if (!kind->jwt.jwks_url || !list->keys)
+        return TICK / 2;
+    return kind->stale_for < period ? kind->stale_for : period;
+}
+
+/* Takes over `keys`. With NULL, `why` says what went wrong. */
+static void finish_load(struct jwt_source *self, json_t *keys, slice why)
+{
+    struct key_list *list = list_of(self);
+    const struct caller_kind *kind = self->source.kind;
+    int64_t now = loop_now(self->source.host->loop);
+    pthread_mutex_lock(&list->authority.lock);
+    if (!keys && !list->failing)
+        log_warn("caller %s: cannot read the key set: %.*s", kind->name.data, SLICE_ARGS(why));
+    if (keys && list->failing)
+        log_info("caller %s: the key set can be read again", kind->name.data);
+    list->failing = !keys;
+    if (keys && !json_equal(keys, list->keys)) {
+        json_t *old = list->keys;
+        list->keys = json_incref(keys);
+        if (old)
+            directory_doubt(self->source.host->directory, &list->authority, true);
+        json_decref(old);
+    }
+    if (keys)
+        list->authority.confirmed_at = now;
+    list->due_at = kind->jwt.secret.data && keys ? NEVER : now + period_of(kind, list);
+    list->loading = false;
+    pthread_mutex_unlock(&list->authority.lock);
+    json_decref(keys);
+}
+
+static void load_set(struct jwt_source *self, slice text, bool is_private)
+{
+    finish_load(self, jwt_keys_from_set(text, is_private),
+                SLICE("it is not a JSON object with a `keys` list of at most 64 keys"));
+}
+
+static void load_file(struct jwt_source *self, const char *path)
+{
+    char *text = malloc(KEY_SET_MAX);
+    FILE *file = text ? fopen(path, "re") : NULL;
+    if (file) {
+        load_set(self, (slice){text, fread(text, 1, KEY_SET_MAX, file)}, true);
+        fclose(file);
+    } else {
+        finish_load(self, NULL, slice_of(strerror(errno)));
+    }
+    free(text);
+}
+
+static void on_fetched(void *context, int status, slice body)
+{
+    struct jwt_source *self = context;
+    self->fetch = NULL;
+    char why[32];
+    snprintf(why, sizeof why, "status %d", status);
+    if (status == 200)
+        load_set(self, body, false);
+    else
+        finish_load(self, NULL, status ? slice_of(why) : body);
+}
+
+static void load_url(struct jwt_source *self, const struct endpoint *url)
+{
+    struct fetch_request request = {
+        .endpoint = url, .method = SLICE("GET"), .max_answer = KEY_SET_MAX, .timeout = URL_TIMEOUT};
+    self->fetch = fetch_start(self->source.host->pool, &request, on_fetched, self);
+    if (!self->fetch)
+        finish_load(self, NULL, SLICE("out of memory"));
+}
+
+/* Starts reading the list if it is due, or if `early` and that is allowed. True if anyone is reading it. */
+static bool load(struct jwt_source *self, bool early)
+{
+    struct key_list *list = list_of(self);
+    const struct jwt_settings *settings = &self->source.kind->jwt;
+    int64_t now = loop_now(self->source.host->loop);
+    pthread_mutex_lock(&list->authority.lock);
+    bool was_loading = list->loading, starts = !was_loading && now >= list->due_at;
+    if (early && !was_loading && !starts && !settings->secret.data && list->early_at <= now + EARLY_PERIOD) {
+        list->early_at = (list->early_at > now ? list->early_at : now) + EARLY_PERIOD;
+        starts = true;
+    }
+    list->loading |= starts;
+    pthread_mutex_unlock(&list->authority.lock);
+
+    if (starts && settings->jwks_url)
+        load_url(self, settings->jwks_url);
+    else if (starts && settings->jwks_file)
+        load_file(self, settings->jwks_file);
+    else if (starts)
+        finish_load(self, jwt_keys_from_secret(settings->secret), SLICE("out of memory"));
+    return was_loading || starts;
+}
+
+/* The list as it stood at one moment. */
+struct key_view {
+    json_t *keys; /* a reference */
+    bool loading, failing;
+};
+
+static struct key_view view_keys(struct key_list *list)
+{
+    pthread_mutex_lock(&list->authority.lock);
+    struct key_view view = {json_incref(list->keys), list->loading, list->failing};
+    pthread_mutex_unlock(&list->authority.lock);
+    return view;
+}
+
+static void answer_invalid(struct caller_query *query)
+{
+    struct verdict *verdict = verdict_invalid();
+    if (verdict)
+        verdict->fresh_until = query->asked_at + INVALID_FOR;
+    source_answer(query, verdict);
+}
+
+static void answer_valid(struct caller_query *query, const struct jwt *jwt)
+{
+    struct digest name = jwt_name(jwt, &query->digest);
+    struct verdict *verdict = claims_verdict(jwt->claims, &name);
+    if (verdict) {
+        verdict->fresh_until = NEVER;
+        verdict->followed = true;
+    }
+    source_answer(query, verdict);
+}
+
+static void check_signature(struct jwt_source *self, struct caller_query *query, const struct jwt *jwt)
+{
+    struct key_view view = view_keys(list_of(self));
+    enum jwt_signature signature = view.keys ? jwt_verify(jwt, view.keys) : JWT_UNKNOWN_KEY;
+    json_decref(view.keys);
+    if (signature == JWT_SIGNED) {
+        answer_valid(query, jwt);
+    } else if (!query->retried && (view.loading || load(self, true))) {
+        query->retried = true;
+        STAILQ_INSERT_TAIL(&self->parked, query, link);
+    } else if (signature == JWT_UNKNOWN_KEY && view.failing) {
+        source_answer(query, NULL);
+    } else {
+        answer_invalid(query);
+    }
+}
+
+static void unpark(struct jwt_source *self)
+{
+    for (struct caller_query *query; (query = STAILQ_FIRST(&self->parked));) {
+        STAILQ_REMOVE_HEAD(&self->parked, link);
+        source_put_back(&self->source, query);
+    }
+}
+
+static void work(struct source *source)
+{
+    struct jwt_source *self = CONTAINER_OF(source, struct jwt_source, source);
+    struct key_view view = view_keys(list_of(self));
+    json_decref(view.keys);
+    if (!view.loading)
+        unpark(self);
+    int64_t stop_at = clock_steady() + TURN_BUDGET;
+    for (struct caller_query *query; (query = source_take(source, false));) {
+        struct jwt jwt;
+        /* The kind's prefix stays on: it is usually `eyJ`, the start of the token itself. */
+        if (jwt_parse(query->credential, &jwt) && jwt_claims_fit(&jwt, &query->kind->jwt, clock_wall()))
+            check_signature(self, query, &jwt);
+        else
+            answer_invalid(query);
+        jwt_free(&jwt);
+        if (clock_steady() >= stop_at) {
+            source_wake(source, 0);
+            return;
+        }
+    }
+    if (!STAILQ_EMPTY(&self->parked))
+        source_wake(source, LOAD_CHECK);
+}
+
+static void on_tick(struct timer *timer)
+{
+    load(CONTAINER_OF(timer, struct jwt_source, tick), false);
+    timer_set(timer, TICK);
+}
+
+static bool start(struct source *source)
+{
+    struct jwt_source *self = CONTAINER_OF(source, struct jwt_source, source);
+    STAILQ_INIT(&self->parked);
+    timer_init(&self->tick, source->host->loop, on_tick);
+    timer_set(&self->tick, 0);
+    return true;
+}
+
+static void stop(struct source *source)
+{
+    struct jwt_source *self = CONTAINER_OF(source, struct jwt_source, source);
+    timer_stop(&self->tick);
+    unpark(self);
+    if (!self->fetch)
+        return;
+    fetch_cancel(self->fetch);
+    pthread_mutex_lock(&source->authority->lock);
+    list_of(self)->loading = false;
+    pthread_mutex_unlock(&source->authority->lock);
+}
+
+static void clear(struct authority *authority)
+{
+    json_decref(CONTAINER_OF(authority, struct key_list, authority)->keys);
+}
+
+const struct source_type jwt_source = {
+    .size = sizeof(struct jwt_source),
+    .authority_size = sizeof(struct key_list),
+    .work = work,
+    .start = start,
+    .stop = stop,
+    .clear = clear,
+};

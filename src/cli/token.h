@@ -1,0 +1,23 @@
+/* What the actions of `catraca token` share. Each returns the exit status. */
+#pragma once
+
+#include "catraca/caller/transfer.h"
+#include "catraca/cli/commands.h"
+
+struct token_command {
+    const char *operand; /* a token's name, or a file; or NULL */
+    const char *kind, *user;
+    json_t *request; /* of --kind, --user, --set, --unset and --expires */
+    bool all, json, as_is;
+    struct loop *loop;
+    struct registry *registry;
+};
+
+int token_create(struct token_command *command);
+int token_show(struct token_command *command);
+int token_update(struct token_command *command);
+int token_revoke(struct token_command *command);
+int token_list(struct token_command *command);
+int token_export(struct token_command *command);
+int token_import(struct token_command *command);
+int token_prune(struct token_command *command);
