@@ -18,3 +18,6 @@ MUST_USE const struct config *command_load_config(const struct config_source *so
 
 /* Prints `catraca: MESSAGE` on stderr and returns `status`. */
 PRINTF_LIKE(2) int command_fail(int status, const char *format, ...);
+
+/* Prints `help` and returns the exit status: on stdout when it was asked for, else as a usage error. */
+int command_help(const char *help, bool asked);

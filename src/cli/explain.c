@@ -1,0 +1,137 @@
+/* `catraca explain`: takes a request through the gateway's own routing, lookup and planning, short of the
+ * store. */
+#include "catraca/caller/callers.h"
+#include "catraca/cli/commands.h"
+#include "explanation.h"
+
+#include <getopt.h>
+#include <stdlib.h>
+
+static const char help[] =
+    "Usage: catraca explain -c FILE [OPTION]... METHOD PATH\n"
+    "Shows the route, caller, limits, keys and rates that a request would meet. Charges nothing.\n\n"
+    "  -c, --config FILE           the conf to consult\n"
+    "  -H, --header 'NAME: VALUE'  a header of the request; a credential is looked up as the gateway would\n"
+    "  -d, --data BODY             its body\n"
+    "  -a, --address ADDRESS       the client's address; default 127.0.0.1\n";
+
+struct question {
+    struct arena arena;
+    const char *conf;
+    struct http_request request;
+    struct ip address;
+    slice body;
+
+    struct caller_query caller;
+    bool looked_up;
+};
+
+static bool add_header(struct http_headers *headers, slice line)
+{
+    slice name = slice_cut(&line, ':');
+    if (!line.data || !http_is_token(name) || !http_is_field_value(slice_trim(line)))
+        return false;
+    http_headers_add(headers, name, slice_trim(line));
+    return true;
+}
+
+static bool complete_request(struct question *question, const char *method, const char *target)
+{
+    struct http_request *request = &question->request;
+    request->method = slice_of(method);
+    request->target = slice_of(target);
+    request->version = 10; /* so that Host may be left out */
+    if (http_request_complete(request) != 0)
+        return false;
+    request->body_length = (int64_t)question->body.length;
+    return true;
+}
+
+/* False when the command ends here, with `status`. */
+static bool read_arguments(struct question *question, int argc, char **argv, int *status)
+{
+    static const struct option options[] = {
+        {"config", required_argument, NULL, 'c'}, {"header", required_argument, NULL, 'H'},
+        {"data", required_argument, NULL, 'd'},   {"address", required_argument, NULL, 'a'},
+        {"help", no_argument, NULL, 'h'},         {0},
+    };
+    const char *address = "127.0.0.1", *fault = NULL;
+    for (int option; (option = getopt_long(argc, argv, "c:H:d:a:h", options, NULL)) != -1;) {
+        if (option == 'c')
+            question->conf = optarg;
+        else if (option == 'd')
+            question->body = slice_of(optarg);
+        else if (option == 'a')
+            address = optarg;
+        else if (option != 'H') {
+            *status = command_help(help, option == 'h');
+            return false;
+        } else if (!add_header(&question->request.headers, slice_of(optarg)))
+            fault = "a header is written as in -H 'Name: value'";
+    }
+    if (!question->conf || argc - optind != 2) {
+        *status = command_help(help, false);
+        return false;
+    }
+    if (!ip_parse(slice_of(address), &question->address))
+        fault = "--address takes one IP address, such as 192.0.2.1";
+    if (!complete_request(question, argv[optind], argv[optind + 1]))
+        fault = "the gateway would refuse this request as malformed; give one such as GET /users/7";
+    *status = fault ? command_fail(EXIT_USAGE, "%s", fault) : EXIT_SUCCESS;
+    return !fault;
+}
+
+static void on_looked_up(struct caller_query *query)
+{
+    CONTAINER_OF(query, struct question, caller)->looked_up = true;
+}
+
+static void identify(struct question *question, const struct config *config)
+{
+    struct caller_query *query = &question->caller;
+    struct loop *loop = loop_create();
+    struct upstream_pool *pool = loop ? upstream_pool_create(loop) : NULL;
+    struct caller_directory *directory = pool ? caller_directory_create() : NULL;
+    struct callers *callers = directory ? callers_create(loop, pool, directory, config) : NULL;
+    if (callers)
+        callers_recall(callers, query, config, &question->request, &question->arena);
+    else
+        query->status = CALLER_NO_MEMORY;
+    if (query->status == CALLER_NEW || query->status == CALLER_FAMILIAR) {
+        query->done = on_looked_up;
+        query->address = question->address;
+        callers_look_up(callers, query);
+        loop_run_until(loop, &question->looked_up);
+    }
+    callers_destroy(callers);
+    if (directory)
+        caller_directory_destroy(directory);
+    upstream_pool_destroy(pool);
+    loop_destroy(loop);
+}
+
+static int answer(struct question *question)
+{
+    const struct config *config = command_load_config(&(struct config_source){.path = question->conf});
+    if (!config)
+        return EXIT_FAILURE;
+    struct facts facts;
+    if (facts_init(&facts, &question->arena, &question->request, &question->address)) {
+        facts.body = question->body;
+        identify(question, config);
+    }
+    bool explained = explanation_print(config, &facts, &question->caller);
+    config_release(config);
+    return explained ? EXIT_SUCCESS : command_fail(EXIT_FAILURE, "out of memory");
+}
+
+int command_explain(int argc, char **argv)
+{
+    struct question question = {.body = SLICE("")};
+    question.request.headers.arena = &question.arena;
+    int status;
+    if (read_arguments(&question, argc, argv, &status))
+        status = answer(&question);
+    arena_free(&question.arena);
+    return status;
+}
