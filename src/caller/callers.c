@@ -9,6 +9,9 @@
  * from knowing each other's lifetimes. */
 #define FOLLOW_PERIOD MILLISECOND
 
+/* A request may lose this long to a registry that is away, and still give its charge the whole timeout. */
+#define BRIEF_WAIT (20 * MILLISECOND)
+
 struct callers {
     struct source_host host;
     struct timer follow;
@@ -148,9 +151,18 @@ void callers_look_up(struct callers *callers, struct caller_query *query)
     task_defer(host->loop, &host->deliver);
 }
 
-static void settle(struct caller_query *query)
+static bool asks_the_store(const struct caller_query *query)
+{
+    const struct config *config = query->config;
+    return query->kind->lookup == LOOKUP_REGISTRY && config->store.url &&
+           slice_equal(config->store.url->text, config->registry->text);
+}
+
+static void settle(struct caller_query *query, int64_t now)
 {
     struct flight *flight = query->flight;
+    query->store_stalled = flight && flight->landed && !flight->answered &&
+                           now - query->asked_at > BRIEF_WAIT && asks_the_store(query);
     if (!flight)
         query->status = CALLER_NO_MEMORY;
     else if (flight->landed && flight->verdict)
@@ -170,7 +182,7 @@ static void deliver(struct callers *callers, bool all)
     for (struct caller_query *query = STAILQ_FIRST(&queries), *next; query; query = next) {
         next = STAILQ_NEXT(query, link);
         if (all || !query->flight || query->flight->landed)
-            settle(query);
+            settle(query, loop_now(callers->host.loop));
         else
             STAILQ_INSERT_TAIL(&callers->host.waiting, query, link);
     }

@@ -205,7 +205,7 @@ struct flight *directory_board(struct caller_directory *directory, const struct 
         struct verdict *verdict = find(directory, key);
         if (verdict && verdict_is_fresh(verdict, now, stale_for)) {
             flight->verdict = verdict_retain(verdict);
-            flight->landed = true;
+            flight->landed = flight->answered = true;
         } else {
             flight->key = *key;
             flight->started_at = now;
@@ -236,6 +236,7 @@ void directory_land(struct caller_directory *directory, struct flight *flight, s
                     int64_t stale_for, int64_t retry_after)
 {
     pthread_mutex_lock(&directory->lock);
+    flight->answered = verdict;
     if (verdict) {
         verdict->key = flight->key;
         verdict->checked_at = flight->started_at;

@@ -31,6 +31,7 @@ void directory_doubt(struct caller_directory *directory, struct authority *autho
 struct flight {
     atomic_bool landed;
     struct verdict *verdict; /* once it has landed; NULL if there is none to go by */
+    bool answered;           /* by the authority, rather than by an earlier verdict */
 
     /* The directory's. */
     struct verdict_key key;

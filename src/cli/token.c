@@ -47,10 +47,10 @@ struct action {
 };
 
 static const struct action actions[] = {
-    {"create", token_create, "ckuse", 0, 0}, {"show", token_show, "c", 1, 1},
-    {"update", token_update, "csne", 1, 1},  {"revoke", token_revoke, "c", 1, 1},
-    {"list", token_list, "ckuaj", 0, 0},     {"export", token_export, "c", 0, 0},
-    {"import", token_import, "cki", 0, 1},   {"prune", token_prune, "c", 0, 0},
+    {"create", token_run_create, "ckuse", 0, 0}, {"show", token_run_show, "c", 1, 1},
+    {"update", token_run_update, "csne", 1, 1},  {"revoke", token_run_revoke, "c", 1, 1},
+    {"list", token_run_list, "ckuaj", 0, 0},     {"export", token_run_export, "c", 0, 0},
+    {"import", token_run_import, "cki", 0, 1},   {"prune", token_run_prune, "c", 0, 0},
 };
 
 /* Takes over `value`, which is NULL for text that is not UTF-8. */

@@ -13,11 +13,11 @@ struct token_command {
     struct registry *registry;
 };
 
-int token_create(struct token_command *command);
-int token_show(struct token_command *command);
-int token_update(struct token_command *command);
-int token_revoke(struct token_command *command);
-int token_list(struct token_command *command);
-int token_export(struct token_command *command);
-int token_import(struct token_command *command);
-int token_prune(struct token_command *command);
+int token_run_create(struct token_command *command);
+int token_run_show(struct token_command *command);
+int token_run_update(struct token_command *command);
+int token_run_revoke(struct token_command *command);
+int token_run_list(struct token_command *command);
+int token_run_export(struct token_command *command);
+int token_run_import(struct token_command *command);
+int token_run_prune(struct token_command *command);

@@ -52,7 +52,7 @@ static int print_record(json_t *record)
     return 0;
 }
 
-int token_create(struct token_command *command)
+int token_run_create(struct token_command *command)
 {
     if (!command->user)
         return command_fail(EXIT_USAGE, "token create needs --user");
@@ -67,14 +67,14 @@ int token_create(struct token_command *command)
     return 0;
 }
 
-int token_show(struct token_command *command)
+int token_run_show(struct token_command *command)
 {
     struct outcome outcome = {0};
     bool started = registry_get(command->registry, slice_of(command->operand), on_result, &outcome);
     return print_record(await(command, &outcome, started));
 }
 
-int token_update(struct token_command *command)
+int token_run_update(struct token_command *command)
 {
     if (!json_object_size(json_object_get(command->request, "attributes")) &&
         !json_object_get(command->request, "expires"))
@@ -85,7 +85,7 @@ int token_update(struct token_command *command)
     return print_record(await(command, &outcome, started));
 }
 
-int token_revoke(struct token_command *command)
+int token_run_revoke(struct token_command *command)
 {
     struct outcome outcome = {0};
     bool started = registry_revoke(command->registry, slice_of(command->operand), on_result, &outcome);
@@ -107,7 +107,7 @@ static void print_row(const json_t *record)
     print_json(json_object_get(record, "attributes"));
 }
 
-int token_list(struct token_command *command)
+int token_run_list(struct token_command *command)
 {
     struct registry_filter filter = {slice_of(command->kind), slice_of(command->user), command->all,
                                      SLICE_NONE};
@@ -134,14 +134,14 @@ int token_list(struct token_command *command)
     return status;
 }
 
-int token_export(struct token_command *command)
+int token_run_export(struct token_command *command)
 {
     char problem[PROBLEM_SIZE];
     return registry_export(command->registry, stdout, problem) ? 0
                                                                : command_fail(EXIT_FAILURE, "%s", problem);
 }
 
-int token_prune(struct token_command *command)
+int token_run_prune(struct token_command *command)
 {
     char problem[PROBLEM_SIZE];
     size_t pruned;
@@ -171,7 +171,7 @@ static bool read_all(const char *path, struct buffer *text)
     return whole;
 }
 
-int token_import(struct token_command *command)
+int token_run_import(struct token_command *command)
 {
     const char *path = command->operand && strcmp(command->operand, "-") != 0 ? command->operand : NULL;
     struct buffer text = {0};

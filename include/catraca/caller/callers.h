@@ -40,6 +40,7 @@ enum caller_status {
 struct caller_query {
     enum caller_status status;
     struct identity identity;
+    bool store_stalled; /* the lookup waited in vain on the store's Redis, so the charge has no time left */
 
     /* Set these before callers_look_up. Addresses take turns at a lookup that is busy. */
     void (*done)(struct caller_query *query);
