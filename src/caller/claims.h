@@ -13,6 +13,11 @@ static inline slice slice_of_json(const json_t *value)
     return (slice){json_string_value(value), json_string_length(value)};
 }
 
+static inline bool claim_is(const json_t *claims, const char *name, const char *text)
+{
+    return slice_equal(slice_of_json(json_object_get(claims, name)), slice_of(text));
+}
+
 /* Whether they are few enough, and `now` is between `nbf` and `exp`. */
 bool claims_hold(const json_t *claims, int64_t now);
 

@@ -20,11 +20,9 @@
 /* Tokens that no key verifies may have the list read early: twice at once, then once a period. */
 #define EARLY_PERIOD (5 * SECOND)
 
-enum { KEY_SET_MAX = 1 << 20 };
-
 struct key_list {
     struct authority authority;
-    json_t *keys; /* NULL until it was first read */
+    struct key_set *keys; /* NULL until it was first read */
     bool loading, failing;
     int64_t due_at, early_at;
 };
@@ -49,8 +47,21 @@ static int64_t period_of(const struct caller_kind *kind, const struct key_list *
     return kind->stale_for < period ? kind->stale_for : period;
 }
 
+/* Under the list's lock. */
+static void replace_keys(struct jwt_source *self, struct key_set *keys)
+{
+    struct key_list *list = list_of(self);
+    if (!key_set_size(keys))
+        log_warn("caller %s: no key in the key set can check a signature, so every token is invalid",
+                 self->source.kind->name.data);
+    if (list->keys)
+        directory_doubt(self->source.host->directory, &list->authority, true);
+    key_set_release(list->keys);
+    list->keys = key_set_retain(keys);
+}
+
 /* Takes over `keys`. With NULL, `why` says what went wrong. */
-static void finish_load(struct jwt_source *self, json_t *keys, slice why)
+static void finish_load(struct jwt_source *self, struct key_set *keys, slice why)
 {
     struct key_list *list = list_of(self);
     const struct caller_kind *kind = self->source.kind;
@@ -61,33 +72,28 @@ static void finish_load(struct jwt_source *self, json_t *keys, slice why)
     if (keys && list->failing)
         log_info("caller %s: the key set can be read again", kind->name.data);
     list->failing = !keys;
-    if (keys && !json_equal(keys, list->keys)) {
-        json_t *old = list->keys;
-        list->keys = json_incref(keys);
-        if (old)
-            directory_doubt(self->source.host->directory, &list->authority, true);
-        json_decref(old);
-    }
+    if (keys && !(list->keys && key_set_equal(keys, list->keys)))
+        replace_keys(self, keys);
     if (keys)
         list->authority.confirmed_at = now;
     list->due_at = kind->jwt.secret.data && keys ? NEVER : now + period_of(kind, list);
     list->loading = false;
     pthread_mutex_unlock(&list->authority.lock);
-    json_decref(keys);
+    key_set_release(keys);
 }
 
 static void load_set(struct jwt_source *self, slice text, bool is_private)
 {
-    finish_load(self, jwt_keys_from_set(text, is_private),
+    finish_load(self, key_set_parse(text, is_private),
                 SLICE("it is not a JSON object with a `keys` list of at most 64 keys"));
 }
 
 static void load_file(struct jwt_source *self, const char *path)
 {
-    char *text = malloc(KEY_SET_MAX);
+    char *text = malloc(KEY_SET_MAX_BYTES);
     FILE *file = text ? fopen(path, "re") : NULL;
     if (file) {
-        load_set(self, (slice){text, fread(text, 1, KEY_SET_MAX, file)}, true);
+        load_set(self, (slice){text, fread(text, 1, KEY_SET_MAX_BYTES, file)}, true);
         fclose(file);
     } else {
         finish_load(self, NULL, slice_of(strerror(errno)));
@@ -110,7 +116,7 @@ static void on_fetched(void *context, int status, slice body)
 static void load_url(struct jwt_source *self, const struct endpoint *url)
 {
     struct fetch_request request = {
-        .endpoint = url, .method = SLICE("GET"), .max_answer = KEY_SET_MAX, .timeout = URL_TIMEOUT};
+        .endpoint = url, .method = SLICE("GET"), .max_answer = KEY_SET_MAX_BYTES, .timeout = URL_TIMEOUT};
     self->fetch = fetch_start(self->source.host->pool, &request, on_fetched, self);
     if (!self->fetch)
         finish_load(self, NULL, SLICE("out of memory"));
@@ -136,20 +142,20 @@ static bool load(struct jwt_source *self, bool early)
     else if (starts && settings->jwks_file)
         load_file(self, settings->jwks_file);
     else if (starts)
-        finish_load(self, jwt_keys_from_secret(settings->secret), SLICE("out of memory"));
+        finish_load(self, key_set_from_secret(settings->secret), SLICE("out of memory"));
     return was_loading || starts;
 }
 
 /* The list as it stood at one moment. */
 struct key_view {
-    json_t *keys; /* a reference */
+    struct key_set *keys; /* a reference */
     bool loading, failing;
 };
 
 static struct key_view view_keys(struct key_list *list)
 {
     pthread_mutex_lock(&list->authority.lock);
-    struct key_view view = {json_incref(list->keys), list->loading, list->failing};
+    struct key_view view = {key_set_retain(list->keys), list->loading, list->failing};
     pthread_mutex_unlock(&list->authority.lock);
     return view;
 }
@@ -176,14 +182,15 @@ static void answer_valid(struct caller_query *query, const struct jwt *jwt)
 static void check_signature(struct jwt_source *self, struct caller_query *query, const struct jwt *jwt)
 {
     struct key_view view = view_keys(list_of(self));
-    enum jwt_signature signature = view.keys ? jwt_verify(jwt, view.keys) : JWT_UNKNOWN_KEY;
-    json_decref(view.keys);
-    if (signature == JWT_SIGNED) {
+    enum signature_outcome signature =
+        view.keys ? key_set_verify(view.keys, &jwt->signature) : SIGNATURE_UNKNOWN_KEY;
+    key_set_release(view.keys);
+    if (signature == SIGNATURE_GOOD) {
         answer_valid(query, jwt);
     } else if (!query->retried && (view.loading || load(self, true))) {
         query->retried = true;
         STAILQ_INSERT_TAIL(&self->parked, query, link);
-    } else if (signature == JWT_UNKNOWN_KEY && view.failing) {
+    } else if (signature == SIGNATURE_UNKNOWN_KEY && view.failing) {
         source_answer(query, NULL);
     } else {
         answer_invalid(query);
@@ -202,7 +209,7 @@ static void work(struct source *source)
 {
     struct jwt_source *self = CONTAINER_OF(source, struct jwt_source, source);
     struct key_view view = view_keys(list_of(self));
-    json_decref(view.keys);
+    key_set_release(view.keys);
     if (!view.loading)
         unpark(self);
     int64_t stop_at = clock_steady() + TURN_BUDGET;
@@ -253,7 +260,7 @@ static void stop(struct source *source)
 
 static void clear(struct authority *authority)
 {
-    json_decref(CONTAINER_OF(authority, struct key_list, authority)->keys);
+    key_set_release(CONTAINER_OF(authority, struct key_list, authority)->keys);
 }
 
 const struct source_type jwt_source = {

@@ -167,15 +167,6 @@ static void work(struct source *source)
         send_batch(CONTAINER_OF(source, struct registry_source, source), query);
 }
 
-static void on_memory_settings(void *context, const redisReply *reply)
-{
-    (void)context;
-    if (reply && reply->type == REDIS_REPLY_STRING && strstr(reply->str, "maxmemory_policy:allkeys") &&
-        !strstr(reply->str, "\nmaxmemory:0\r"))
-        log_warn("the registry's Redis may evict every token: set its maxmemory-policy to noeviction or a "
-                 "volatile-* one");
-}
-
 static void report(struct registry_source *self, enum health health)
 {
     static const char *const warnings[] = {
@@ -262,13 +253,6 @@ static bool read_changes(struct registry_source *self, int64_t first, int64_t la
     return read_fields(self, words, count, on_changes, self);
 }
 
-static void check_eviction(struct registry_source *self)
-{
-    const slice words[] = {SLICE("INFO"), SLICE("memory")};
-    if (!redis_command(self->link.redis, self->link.slot, words, COUNT_OF(words), on_memory_settings, NULL))
-        log_warn("cannot ask the registry's Redis for its eviction policy");
-}
-
 static void on_head(void *context, const redisReply *reply)
 {
     struct registry_source *self = context;
@@ -281,8 +265,6 @@ static void on_head(void *context, const redisReply *reply)
     }
     *slice_put(feed->announced, head) = '\0';
     int64_t first = sequence_of(slice_of(feed->applied)), last = sequence_of(head);
-    if (first < 0)
-        check_eviction(self);
     if (strcmp(feed->announced, feed->applied) == 0)
         feed->authority.confirmed_at = feed->polled_at;
     else if (first < 0 || last <= first || last - first >= REGISTRY_CHANGES_KEPT)

@@ -163,9 +163,6 @@ static bool set_number(json_t *attributes, const struct attribute_rule *rule, sl
     number = negative ? -number : number;
     if (number >= rule->min && number <= rule->max)
         return put(attributes, rule->name.data, json_integer(number), problem);
-    if (rule->min != INT64_MIN && rule->max != INT64_MAX)
-        return problem_say(problem, "`%s` must be from %" PRId64 " to %" PRId64, rule->name.data, rule->min,
-                           rule->max);
     return problem_say(problem, "`%s` must be at %s %" PRId64, rule->name.data,
                        number < rule->min ? "least" : "most", number < rule->min ? rule->min : rule->max);
 }

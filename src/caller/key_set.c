@@ -1,0 +1,233 @@
+/* libjose reads the keys and OpenSSL checks the signatures: libjose's own check would decode the key again
+ * for every token, and it has no EdDSA. */
+#include "key_set.h"
+
+#include "catraca/base/json_span.h"
+
+#include <jose/b64.h>
+#include <jose/openssl.h>
+#include <openssl/err.h>
+#include <openssl/hmac.h>
+#include <openssl/rsa.h>
+#include <stdlib.h>
+
+enum { RSA_MIN_BITS = 2048 }; /* RFC 7518, section 3.3 */
+
+enum scheme { SCHEME_HMAC, SCHEME_RSA, SCHEME_PSS, SCHEME_ECDSA, SCHEME_EDDSA };
+
+/* The key decides what may be used with it, so that a public key never serves as an HMAC secret. */
+struct signing_algorithm {
+    const char *name;
+    enum scheme scheme;
+    const EVP_MD *(*hash)(void);
+    const char *key_type, *curve;
+};
+
+static const struct signing_algorithm algorithms[] = {
+    {"HS256", SCHEME_HMAC, EVP_sha256, "oct", NULL},    {"HS384", SCHEME_HMAC, EVP_sha384, "oct", NULL},
+    {"HS512", SCHEME_HMAC, EVP_sha512, "oct", NULL},    {"RS256", SCHEME_RSA, EVP_sha256, "RSA", NULL},
+    {"RS384", SCHEME_RSA, EVP_sha384, "RSA", NULL},     {"RS512", SCHEME_RSA, EVP_sha512, "RSA", NULL},
+    {"PS256", SCHEME_PSS, EVP_sha256, "RSA", NULL},     {"PS384", SCHEME_PSS, EVP_sha384, "RSA", NULL},
+    {"PS512", SCHEME_PSS, EVP_sha512, "RSA", NULL},     {"ES256", SCHEME_ECDSA, EVP_sha256, "EC", "P-256"},
+    {"ES384", SCHEME_ECDSA, EVP_sha384, "EC", "P-384"}, {"ES512", SCHEME_ECDSA, EVP_sha512, "EC", "P-521"},
+    {"Ed25519", SCHEME_EDDSA, NULL, "OKP", "Ed25519"},  {"Ed448", SCHEME_EDDSA, NULL, "OKP", "Ed448"},
+    {"EdDSA", SCHEME_EDDSA, NULL, "OKP", NULL},
+};
+
+struct key {
+    json_t *jwk;
+    EVP_PKEY *public_key; /* NULL for a symmetric key, which has a secret */
+    slice secret;
+};
+
+struct key_set {
+    atomic_size_t references;
+    struct arena arena;
+    size_t count;
+    struct key keys[KEY_SET_MAX_KEYS];
+};
+
+const struct signing_algorithm *signing_algorithm_named(slice name)
+{
+    for (size_t i = 0; i < COUNT_OF(algorithms); i++)
+        if (slice_equal(name, slice_of(algorithms[i].name)))
+            return &algorithms[i];
+    return NULL;
+}
+
+bool signing_algorithm_is_malleable(const struct signing_algorithm *algorithm)
+{
+    return algorithm->scheme == SCHEME_ECDSA || algorithm->scheme == SCHEME_PSS;
+}
+
+/* Empty unless the member is base64url. */
+static slice decode_member(const json_t *jwk, const char *name, struct arena *arena)
+{
+    const json_t *text = json_object_get(jwk, name);
+    char *bytes = arena_take(arena, json_string_length(text));
+    size_t length = bytes ? jose_b64_dec(text, bytes, json_string_length(text)) : SIZE_MAX;
+    return length == SIZE_MAX ? SLICE_NONE : (slice){bytes, length};
+}
+
+static bool decode_key(struct key *key, bool is_private, struct arena *arena)
+{
+    const json_t *jwk = key->jwk;
+    if (json_object_get(jwk, "use") && !claim_is(jwk, "use", "sig"))
+        return false;
+    if (claim_is(jwk, "kty", "oct")) {
+        key->secret = decode_member(jwk, "k", arena);
+        return is_private && key->secret.length;
+    }
+    if (claim_is(jwk, "crv", "Ed25519") || claim_is(jwk, "crv", "Ed448")) {
+        int type = claim_is(jwk, "crv", "Ed448") ? EVP_PKEY_ED448 : EVP_PKEY_ED25519;
+        slice point = decode_member(jwk, "x", arena);
+        key->public_key = EVP_PKEY_new_raw_public_key(type, NULL, (const uint8_t *)point.data, point.length);
+    } else if (claim_is(jwk, "kty", "RSA") || claim_is(jwk, "kty", "EC")) {
+        key->public_key = jose_openssl_jwk_to_EVP_PKEY(NULL, jwk);
+    }
+    if (key->public_key &&
+        (!claim_is(jwk, "kty", "RSA") || EVP_PKEY_get_bits(key->public_key) >= RSA_MIN_BITS))
+        return true;
+    EVP_PKEY_free(key->public_key);
+    return false;
+}
+
+/* Takes over the document. */
+static struct key_set *key_set_from_json(json_t *document, bool is_private)
+{
+    json_t *listed = json_object_get(document, "keys");
+    bool sound = json_is_array(listed) && json_array_size(listed) <= KEY_SET_MAX_KEYS;
+    struct key_set *set = sound ? calloc(1, sizeof *set) : NULL;
+    for (size_t i = 0; set && i < json_array_size(listed); i++) {
+        struct key key = {.jwk = json_array_get(listed, i)};
+        if (decode_key(&key, is_private, &set->arena)) {
+            json_incref(key.jwk);
+            set->keys[set->count++] = key;
+        }
+    }
+    ERR_clear_error(); /* or a TLS stream on this thread would take it for its own */
+    json_decref(document);
+    return key_set_retain(set);
+}
+
+struct key_set *key_set_from_secret(slice secret)
+{
+    return key_set_from_json(
+        json_pack("{s:[{s:s,s:o}]}", "keys", "kty", "oct", "k", jose_b64_enc(secret.data, secret.length)),
+        true);
+}
+
+struct key_set *key_set_parse(slice text, bool is_private)
+{
+    if (slice_starts_with(text, SLICE(UTF8_BOM)))
+        text = slice_skip(text, strlen(UTF8_BOM));
+    return key_set_from_json(json_loadb(text.data, text.length, 0, NULL), is_private);
+}
+
+struct key_set *key_set_retain(struct key_set *set)
+{
+    if (set)
+        set->references++;
+    return set;
+}
+
+void key_set_release(struct key_set *set)
+{
+    if (!set || --set->references)
+        return;
+    for (size_t i = 0; i < set->count; i++) {
+        json_decref(set->keys[i].jwk);
+        EVP_PKEY_free(set->keys[i].public_key);
+    }
+    arena_free(&set->arena);
+    free(set);
+}
+
+size_t key_set_size(const struct key_set *set)
+{
+    return set->count;
+}
+
+bool key_set_equal(const struct key_set *a, const struct key_set *b)
+{
+    bool equal = a->count == b->count;
+    for (size_t i = 0; equal && i < a->count; i++)
+        equal = json_equal(a->keys[i].jwk, b->keys[i].jwk);
+    return equal;
+}
+
+static bool verify_hmac(slice secret, const struct signature *signature)
+{
+    uint8_t expected[EVP_MAX_MD_SIZE];
+    unsigned length;
+    return HMAC(signature->algorithm->hash(), secret.data, (int)secret.length,
+                (const uint8_t *)signature->signed_text.data, signature->signed_text.length, expected,
+                &length) &&
+           length == signature->length && CRYPTO_memcmp(expected, signature->bytes, length) == 0;
+}
+
+/* `bytes` is the signature as OpenSSL spells it. */
+static bool verify_public(EVP_PKEY *key, const struct signature *signature, const uint8_t *bytes,
+                          size_t length)
+{
+    const struct signing_algorithm *algorithm = signature->algorithm;
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    EVP_PKEY_CTX *options;
+    bool verified =
+        context &&
+        EVP_DigestVerifyInit(context, &options, algorithm->hash ? algorithm->hash() : NULL, NULL, key) == 1 &&
+        (algorithm->scheme != SCHEME_PSS ||
+         (EVP_PKEY_CTX_set_rsa_padding(options, RSA_PKCS1_PSS_PADDING) > 0 &&
+          EVP_PKEY_CTX_set_rsa_pss_saltlen(options, RSA_PSS_SALTLEN_DIGEST) > 0)) &&
+        EVP_DigestVerify(context, bytes, length, (const uint8_t *)signature->signed_text.data,
+                         signature->signed_text.length) == 1;
+    EVP_MD_CTX_free(context);
+    return verified;
+}
+
+/* A JWT has the two numbers side by side, where OpenSSL wants DER. */
+static bool verify_ecdsa(EVP_PKEY *key, const struct signature *signature)
+{
+    int half = (EVP_PKEY_get_bits(key) + 7) / 8, length = 0;
+    if (signature->length != 2 * (size_t)half)
+        return false;
+    ECDSA_SIG *pair = ECDSA_SIG_new();
+    BIGNUM *r = BN_bin2bn(signature->bytes, half, NULL), *s = BN_bin2bn(signature->bytes + half, half, NULL);
+    uint8_t *der = NULL;
+    if (pair && ECDSA_SIG_set0(pair, r, s)) {
+        length = i2d_ECDSA_SIG(pair, &der);
+    } else {
+        BN_free(r);
+        BN_free(s);
+    }
+    bool verified = length > 0 && verify_public(key, signature, der, (size_t)length);
+    OPENSSL_free(der);
+    ECDSA_SIG_free(pair);
+    return verified;
+}
+
+static bool key_verifies(const struct key *key, const struct signature *signature)
+{
+    const struct signing_algorithm *algorithm = signature->algorithm;
+    if (!claim_is(key->jwk, "kty", algorithm->key_type) ||
+        (algorithm->curve && !claim_is(key->jwk, "crv", algorithm->curve)) ||
+        (json_object_get(key->jwk, "alg") && !claim_is(key->jwk, "alg", algorithm->name)))
+        return false;
+    if (algorithm->scheme == SCHEME_HMAC)
+        return verify_hmac(key->secret, signature);
+    if (algorithm->scheme == SCHEME_ECDSA)
+        return verify_ecdsa(key->public_key, signature);
+    return verify_public(key->public_key, signature, signature->bytes, signature->length);
+}
+
+enum signature_outcome key_set_verify(const struct key_set *set, const struct signature *signature)
+{
+    enum signature_outcome outcome = signature->key_id ? SIGNATURE_UNKNOWN_KEY : SIGNATURE_BAD;
+    for (size_t i = 0; i < set->count && outcome != SIGNATURE_GOOD; i++) {
+        const json_t *id = json_object_get(set->keys[i].jwk, "kid");
+        if (!signature->key_id || !id || json_equal(signature->key_id, id))
+            outcome = key_verifies(&set->keys[i], signature) ? SIGNATURE_GOOD : SIGNATURE_BAD;
+    }
+    ERR_clear_error();
+    return outcome;
+}
