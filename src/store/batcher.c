@@ -12,8 +12,7 @@ struct batch {
     struct call_list calls;
     size_t call_count, charge_count;
     unsigned slot;
-    bool hurried;
-    int64_t sent_at;
+    int64_t wait, sent_at;
     STAILQ_ENTRY(batch) link;
 };
 
@@ -78,7 +77,7 @@ static bool send_batch(struct batch *batch)
         .key_count = input.key_count,
         .arguments = input.arguments,
         .argument_count = SCRIPT_ARGUMENT_COUNT,
-        .deadline = batch->hurried ? batch->sent_at + batcher->owner->settings->timeout / 2 : 0,
+        .deadline = batch->wait < batcher->owner->settings->timeout ? batch->sent_at + batch->wait : 0,
     };
     return redis_eval(batcher->redis, &eval, on_reply, batch);
 }
@@ -102,7 +101,7 @@ static void flush(struct task *task)
             finish(batch, false);
 }
 
-static struct batch *start_batch(struct batcher *batcher, unsigned slot, bool hurried)
+static struct batch *start_batch(struct batcher *batcher, unsigned slot, int64_t wait)
 {
     struct batch *batch = STAILQ_FIRST(&batcher->spares);
     if (batch) {
@@ -111,11 +110,18 @@ static struct batch *start_batch(struct batcher *batcher, unsigned slot, bool hu
     } else if (!(batch = malloc(sizeof *batch))) {
         return NULL;
     }
-    *batch = (struct batch){.batcher = batcher, .slot = slot, .hurried = hurried};
+    *batch = (struct batch){.batcher = batcher, .slot = slot, .wait = wait};
     STAILQ_INIT(&batch->calls);
     STAILQ_INSERT_TAIL(&batcher->unsent, batch, link);
     task_defer(batcher->owner->loop, &batcher->flush);
     return batcher->filling[slot] = batch;
+}
+
+/* A part gets half, as its call may need two round trips. */
+static int64_t wait_of(const struct store_call *call, int64_t timeout)
+{
+    int64_t wait = call->is_late && timeout > STORE_LATE_WAIT ? STORE_LATE_WAIT : timeout;
+    return call->is_part ? wait / 2 : wait;
 }
 
 bool batcher_add(struct batcher *batcher, struct store_call *call, unsigned slot)
@@ -126,9 +132,10 @@ bool batcher_add(struct batcher *batcher, struct store_call *call, unsigned slot
                      BATCHER_MOST_WAITING);
         return false;
     }
+    int64_t wait = wait_of(call, batcher->owner->settings->timeout);
     struct batch *batch = batcher->filling[slot];
-    if (!batch || batch->hurried != call->is_part || batch->charge_count + call->count > SCRIPT_MOST_CHARGES)
-        batch = start_batch(batcher, slot, call->is_part);
+    if (!batch || batch->wait != wait || batch->charge_count + call->count > SCRIPT_MOST_CHARGES)
+        batch = start_batch(batcher, slot, wait);
     if (!batch)
         return false;
     STAILQ_INSERT_TAIL(&batch->calls, call, link);

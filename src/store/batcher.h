@@ -25,6 +25,6 @@ void batcher_destroy(struct batcher *batcher);
 
 unsigned batcher_slot(struct batcher *batcher, const struct charge *charge);
 
-/* The call has 1 to SCRIPT_MOST_CHARGES charges, all in `slot`. A part of a larger call gets half of the
- * timeout, as that may need two round trips. False when the queue is full or memory is out. */
+/* The call has 1 to SCRIPT_MOST_CHARGES charges, all in `slot`. False when the queue is full or memory is
+ * out. */
 MUST_USE bool batcher_add(struct batcher *batcher, struct store_call *call, unsigned slot);

@@ -3,16 +3,19 @@
 #include <endian.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum {
     NAME_BYTES = 15, /* of a bucket's name, in its key */
     NAME_LENGTH = NAME_BYTES / 3 * 4,
     TAG_LENGTH = sizeof "{abcd}" - 1,
-    LARGEST_RULE = 75,
-    RECORD_SIZE = 26,
+    LARGEST_RULE = 74,
+    TAG_SIZE = 2,
+    NUMBER_SIZE = 7,
+    RECORD_SIZE = TAG_SIZE + 3 * NUMBER_SIZE,
     HAD_ROOM = 1,
     BLOCKED = 2,
-    KEY_INDEX_SIZE = 4 * SCRIPT_MOST_CHARGES,
+    KEY_INDEX_SIZE = 1024,
 };
 
 _Static_assert(ALGORITHM_GCRA == 0 && ALGORITHM_SLIDING_WINDOW == 2 && ALGORITHM_CONCURRENCY == 3 &&
@@ -27,12 +30,12 @@ struct packer {
 
     /* The run being packed. */
     uint64_t run;
-    uint16_t key_count, rule_count;
+    uint8_t key_count, rule_count;
     char *rules_end;
     slice keys[SCRIPT_MOST_CHARGES];
     const struct bucket *buckets[SCRIPT_MOST_CHARGES];
-    uint16_t key_index[KEY_INDEX_SIZE]; /* a hash table of key numbers, which start at 1 */
-    uint16_t plan[3 * SCRIPT_MOST_CHARGES];
+    uint8_t key_index[KEY_INDEX_SIZE]; /* a hash table of key numbers, which start at 1 */
+    uint8_t plan[4 * SCRIPT_MOST_CHARGES];
     char rules[LARGEST_RULE * SCRIPT_MOST_CHARGES];
     char key_text[]; /* each key's place starts with the stem, and ends with room for a NUL */
 };
@@ -92,7 +95,7 @@ slice packer_key(struct packer *packer, const struct bucket *bucket)
     return write_key(packer, 0, bucket);
 }
 
-static uint16_t number_key(struct packer *packer, const struct bucket *bucket)
+static uint8_t number_key(struct packer *packer, const struct bucket *bucket)
 {
     size_t place = (bucket->name[0] | (size_t)bucket->name[1] << 8) % KEY_INDEX_SIZE;
     for (; packer->key_index[place]; place = (place + 1) % KEY_INDEX_SIZE)
@@ -119,7 +122,6 @@ static char *put_rule(char *at, const struct rule *rule, const struct charge *ch
     const struct rule_source *source = &rule->source;
     *at++ = (char)source->algorithm;
     *at++ = (char)source->action;
-    *at++ = (char)source->gates;
     if (source->algorithm == ALGORITHM_CONCURRENCY) {
         int64_t hold_for = source->action == CHARGE_ASSIGN ? source->job_expires : LEASE_LENGTH;
         int64_t numbers[] = {source->block_for, rule->period, rule->cost, rule->allowance, hold_for};
@@ -134,7 +136,7 @@ static char *put_rule(char *at, const struct rule *rule, const struct charge *ch
     return put_numbers(at, numbers, COUNT_OF(numbers));
 }
 
-static uint16_t number_rule(struct packer *packer, const struct charge *charge)
+static uint8_t number_rule(struct packer *packer, const struct charge *charge)
 {
     struct rule *rule = rule_of(packer->rule_cache, charge);
     if (rule->script_run != packer->run || rule->source.algorithm == ALGORITHM_CONCURRENCY) {
@@ -152,14 +154,17 @@ struct script_input packer_pack(struct packer *packer, const struct call_list *c
     packer->rules_end = packer->rules;
     memset(packer->key_index, 0, sizeof packer->key_index);
 
-    uint16_t *plan = packer->plan;
+    uint8_t *plan = packer->plan;
     const struct store_call *call;
     STAILQ_FOREACH (call, calls, link) {
-        *plan++ = htole16((uint16_t)call->count);
+        *plan++ = (uint8_t)call->count;
+        uint8_t *gates = plan++;
+        *gates = 0;
         size_t cursor = 0;
         for (const struct charge *charge; (charge = call_next(call, &cursor));) {
-            *plan++ = htole16(number_rule(packer, charge));
-            *plan++ = htole16(number_key(packer, &charge->bucket));
+            *gates += charge_gates(charge);
+            *plan++ = number_rule(packer, charge);
+            *plan++ = number_key(packer, &charge->bucket);
         }
     }
     return (struct script_input){packer->keys,
@@ -170,16 +175,21 @@ struct script_input packer_pack(struct packer *packer, const struct call_list *c
 
 static int64_t number_at(const char *at)
 {
-    uint64_t bits;
-    double number;
-    memcpy(&bits, at, sizeof bits);
-    memcpy(&number, &(uint64_t){le64toh(bits)}, sizeof number);
-    return number >= 0 && number <= 0x1p53 ? (int64_t)number : 0;
+    uint64_t number = 0;
+    memcpy(&number, at, NUMBER_SIZE);
+    return (int64_t)MIN(le64toh(number), UINT64_C(1) << 53);
+}
+
+static struct record record_at(const char *at)
+{
+    const char *numbers = at + TAG_SIZE;
+    return (struct record){number_at(numbers), number_at(numbers + NUMBER_SIZE),
+                           number_at(numbers + 2 * NUMBER_SIZE), *at & BLOCKED};
 }
 
 bool packer_unpack(struct packer *packer, const struct call_list *calls, slice reply)
 {
-    size_t expected = sizeof(double);
+    size_t expected = NUMBER_SIZE;
     const struct store_call *call;
     STAILQ_FOREACH (call, calls, link)
         expected += call->count * RECORD_SIZE;
@@ -187,11 +197,11 @@ bool packer_unpack(struct packer *packer, const struct call_list *calls, slice r
         return false;
 
     int64_t now = number_at(reply.data);
-    const char *at = reply.data + sizeof(double);
+    const char *at = reply.data + NUMBER_SIZE;
     STAILQ_FOREACH (call, calls, link) {
         size_t cursor = 0;
         for (struct charge *charge; (charge = call_next(call, &cursor)); at += RECORD_SIZE) {
-            struct record record = {number_at(at + 2), number_at(at + 10), number_at(at + 18), *at & BLOCKED};
+            struct record record = record_at(at);
             rule_report(rule_of(packer->rule_cache, charge), &record, *at & HAD_ROOM, now, charge);
         }
     }

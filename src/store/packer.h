@@ -4,7 +4,8 @@
 #include "rule.h"
 
 enum {
-    SCRIPT_MOST_CHARGES = 512, /* in one run, which keeps Redis from everyone else for a millisecond or two */
+    SCRIPT_MOST_CHARGES =
+        255, /* in one run: a byte numbers them, and Redis is held for under a millisecond */
     SCRIPT_ARGUMENT_COUNT = 2,
 };
 

@@ -68,10 +68,9 @@ struct rule *rule_of(struct rule_cache *cache, const struct charge *charge)
         .block_for = limit->block_for,
         .job_expires = limit->job ? limit->job->expires : 0,
         .months = limit->algorithm == ALGORITHM_FIXED_WINDOW ? charge->rate.months : 0,
-        .algorithm = (uint8_t)limit->algorithm,
+        .algorithm = (uint16_t)limit->algorithm,
         .action = (uint8_t)charge->action,
         .count_refused = limit->count_refused,
-        .gates = charge_gates(charge),
     };
     const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
     uint64_t hash = (limit->index << 8 | source.action) * golden_ratio;

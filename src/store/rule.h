@@ -14,8 +14,9 @@
 struct rule_source {
     int64_t count, burst, period, cost, block_for, job_expires;
     int32_t months;
-    uint8_t algorithm, action;
-    bool count_refused, gates;
+    uint16_t algorithm;
+    uint8_t action;
+    bool count_refused;
 };
 
 struct rule {
@@ -29,7 +30,7 @@ struct rule {
 
     int64_t window_seen, window_end; /* what rule_window_end last worked out */
     uint64_t script_run;             /* the last run of the script that was sent this rule, */
-    uint16_t script_index;           /* and its place there */
+    uint8_t script_index;            /* and its place there */
 };
 
 /* One thread's recent rules. A zeroed cache is empty and ready. */

@@ -4,31 +4,26 @@
 --   now      microseconds, from the client's prelude
 --   KEYS     the batch's buckets, each once
 --   ARGV[2]  its rules, packed; a concurrency rule is followed by the names of its slot and its job
---   ARGV[3]  its plan, in 16-bit numbers: for each call its size, then a rule and a key for each charge
+--   ARGV[3]  its plan, in bytes: for each call its size and how many gates it has, then each charge's rule and key
 --   reply    `now`, then for each charge the record that its step left
 --
 -- Numbers are whole and below 2^53, so doubles hold them exactly. Redis refuses a script for lack of memory
 -- at its first write or not at all, so a batch is never half applied.
-
-local call, pack, unpack_from = redis.call, struct.pack, struct.unpack
-
--- As enum algorithm and enum charge_action.
-local GCRA, SLIDING_WINDOW, CONCURRENCY = 0, 2, 3
-local TAKE, CHECK, FORCE, READ, RESET, UNBLOCK, RELEASE, ASSIGN = 0, 1, 2, 3, 4, 5, 6, 7
+--
+-- All of this file runs for each batch, and each variable that a function borrows from outside costs an
+-- allocation. So constants stand as near to their use as they can.
 
 -- A record is a tag, `at`, `used` and `extra`. One string is both the stored value and the reply, so the tag
 -- also says whether the last step had room.
-local RECORD, RECORD_SIZE, TAG, HAD_ROOM, BLOCKED = '<Hddd', 26, 0xCA00, 1, 2
-local STEP_MAX, DAY = 4e15, 86400e6
+local RECORD, NO_ROOM, HAD_ROOM, BLOCKED = '<HI7I7I7', 0xCA00, 0xCA01, 0xCA02
 
--- A GCRA key's expiry moves in grains, because a write that leaves it alone costs half as much.
-local GRAIN = 2e6
-
-local stored = call('MGET', unpack(KEYS))
+local call, pack, unpack_from, keys = redis.call, struct.pack, struct.unpack, KEYS
+local stored = call('MGET', unpack(keys))
 local values = {unpack(stored)}
 local expiries = {} -- of the keys that need a new one
 
 local function window_end(period, months)
+  local DAY = 86400e6
   if months == 0 then
     local first_monday = period % (7 * DAY) == 0 and 4 * DAY or 0
     return now - (now - first_monday) % period + period
@@ -63,28 +58,29 @@ local function product_at_most(a, b, c, d)
 end
 
 -- A step takes a key's index, whether its call is admitted so far, and whether it is known to be the charge
--- that refuses. It returns the record, and whether it refuses.
+-- that refuses. It returns the record, and whether it had room.
 
 -- GCRA and the windows. They change `values` and `expiries`, which are written once, at the end.
-local function counter_step(algorithm, action, gates, count_refused, months, block_for, period, cost,
-                            allowance, cost_fraction, allowance_fraction, denominator)
+local function counter_step(algorithm, action, count_refused, months, block_for, period, cost, allowance,
+                            cost_fraction, allowance_fraction, denominator)
+  local GCRA, SLIDING_WINDOW = 0, 2 -- as enum algorithm
+  local TAKE, CHECK, FORCE, READ, RESET, UNBLOCK = 0, 1, 2, 3, 4, 5 -- as enum charge_action
   local ends = algorithm ~= GCRA and window_end(period, months)
   local weighs = algorithm == SLIDING_WINDOW
-  local always_takes = action == FORCE or action == TAKE and count_refused == 1
+  local takes, always_takes = action == TAKE, action == FORCE or action == TAKE and count_refused == 1
+  local may_block = block_for > 0 and action <= CHECK
+  local writes, resets, unblocks = action ~= READ, action == RESET, action == UNBLOCK
 
   return function(key, admitted, refused_here)
-    local value, tag, at, used, extra = values[key], 0, 0, 0, 0
+    local RECORD_SIZE, value, tag, at, used, extra = 23, values[key]
     if value and #value == RECORD_SIZE then tag, at, used, extra = unpack_from(RECORD, value) end
-    tag = tag - TAG
-    if not (tag >= 0 and tag <= BLOCKED and at >= 0 and at <= 2 ^ 53
-            and used >= 0 and used <= STEP_MAX and extra >= 0 and extra <= STEP_MAX) then
-      tag, at, used, extra = 0, 0, 0, 0
-    end
-
-    local blocked, had_room, changed, expiry = tag == BLOCKED, false, false, nil
-    if blocked then
-      if at > now + block_for then at, expiry, changed = now + block_for, now + block_for, true end
-      if at <= now then blocked, at, used, extra = false, 0, 0, 0 end
+    local blocked, had_room, changed, expiry = false
+    if tag ~= HAD_ROOM and tag ~= NO_ROOM then
+      if tag == BLOCKED and at > now + block_for then
+        at, expiry, changed = now + block_for, now + block_for, true
+      end
+      blocked = tag == BLOCKED and at > now
+      if not blocked then at, used, extra = 0, 0, 0 end
     end
 
     if not blocked then
@@ -97,71 +93,88 @@ local function counter_step(algorithm, action, gates, count_refused, months, blo
         had_room = used <= allowance
                    and (extra == 0 or product_at_most(extra, at - now, allowance - used, period))
       else
-        if at > now then changed = true
-        elseif was_full_at < now then used, extra = 0, 0
+        if was_full_at < now then used, extra = 0, 0
+        elseif at > now then changed = true
         else used = was_full_at - now end
         at = now
         had_room = used < allowance or used == allowance and extra <= allowance_fraction
       end
       if refused_here then had_room = false end
 
-      if always_takes or had_room and admitted and action == TAKE then
+      if always_takes or had_room and admitted and takes then
+        local STEP_MAX = 4e15
         used, extra, changed = used + cost, extra + cost_fraction, true
         if not ends and extra >= denominator then used, extra = used + 1, extra - denominator end
         if used > STEP_MAX then used = STEP_MAX end
       end
-      if not had_room and block_for > 0 and action <= CHECK then
+      if may_block and not had_room then
         blocked, at, expiry, changed = true, now + block_for, now + block_for, true
-      elseif not ends then
-        local grain = now + used - (now + used) % GRAIN
+      elseif changed and not ends then
+        -- A GCRA key's expiry moves in grains, because a write that leaves it alone costs half as much.
+        local GRAIN, full_at = 2e6, at + used
+        local grain = full_at - full_at % GRAIN
         if was_full_at < grain or was_full_at >= grain + GRAIN then expiry = grain + 2 * GRAIN end
       end
     end
-    if action >= RESET and (action == RESET or action == UNBLOCK and blocked) then
-      blocked, at, used, extra, changed = false, 0, 0, 0, true
-    end
+    if resets or blocked and unblocks then blocked, at, used, extra, changed = false, 0, 0, 0, true end
 
-    value = pack(RECORD, TAG + (blocked and BLOCKED or had_room and HAD_ROOM or 0), at, used, extra)
-    if changed and action ~= READ then
+    value = pack(RECORD, blocked and BLOCKED or had_room and HAD_ROOM or NO_ROOM, at, used, extra)
+    if changed and writes then
       values[key] = (used > 0 or extra > 0 or blocked) and value
       if expiry then expiries[key] = expiry end
     end
-    return value, not had_room and gates == 1
+    return value, had_room
   end
 end
 
 -- Concurrency: a sorted set of holders, and perhaps a block, each scored by its end. It writes at once, so it
 -- comes with a function that takes back a gate's write.
-local function slots_step(action, gates, block_for, longest, cost, allowance, hold_for, slot, job)
-  local name, added
+local function slots_step(action, block_for, longest, cost, allowance, hold_for, slot, job)
+  local TAKE, CHECK, FORCE, RESET, UNBLOCK, RELEASE, ASSIGN = 0, 1, 2, 4, 5, 6, 7 -- as enum charge_action
+  local name, size, added -- the set, how many members it has, and the one that this step put there
+
+  -- Redis is slow to turn a number into an argument, and some versions write a round one with an exponent.
+  local function digits(number) return string.format('%d', number) end
 
   local function add(member, ends)
-    call('ZADD', name, ends, member)
-    call('PEXPIREAT', name, math.ceil(call('ZRANGE', name, -1, -1, 'WITHSCORES')[2] / 1000))
+    size = size + call('ZADD', name, digits(ends), member)
+    local last = size == 1 and ends or call('ZRANGE', name, '-1', '-1', 'WITHSCORES')[2]
+    call('PEXPIREAT', name, digits(math.ceil(last / 1000)))
     return member
   end
 
+  local function remove(member)
+    local removed = size > 0 and call('ZREM', name, member) == 1
+    if removed then size = size - 1 end
+    return removed
+  end
+
+  local function open(key)
+    name, size, added = keys[key], redis.pcall('ZCARD', keys[key]), nil
+    if type(size) == 'table' then
+      if not size.err:find('WRONGTYPE') then error(size) end
+      call('DEL', name)
+      size = 0
+    end
+    if size > 0 then size = size - call('ZREMRANGEBYSCORE', name, '-inf', digits(now)) end
+  end
+
   local function blocked_until()
-    local ends = tonumber(call('ZSCORE', name, 'block'))
+    local ends = size > 0 and tonumber(call('ZSCORE', name, 'block'))
     if ends and ends > now + block_for then
-      ends = block_for > 0 and now + block_for or nil
-      if ends then add('block', ends) else call('ZREM', name, 'block') end
+      ends = block_for > 0 and now + block_for
+      if ends then add('block', ends) else remove('block') end
     end
     return ends
   end
 
   local function step(key, admitted, refused_here)
-    name, added = KEYS[key], nil
-    local purged = redis.pcall('ZREMRANGEBYSCORE', name, '-inf', now)
-    if type(purged) == 'table' then
-      if not purged.err:find('WRONGTYPE') then error(purged) end
-      call('DEL', name)
-    end
+    open(key)
     local block = blocked_until()
-    local had_room = not block and not refused_here and call('ZCARD', name) <= allowance
+    local had_room = not block and not refused_here and size <= allowance
 
     if not had_room and action == TAKE then
-      for _, member in ipairs(call('ZRANGEBYSCORE', name, now + longest + 1, '+inf')) do
+      for _, member in ipairs(call('ZRANGEBYSCORE', name, digits(now + longest + 1), '+inf')) do
         if member ~= 'block' then add(member, now + longest) end
       end
     end
@@ -171,83 +184,88 @@ local function slots_step(action, gates, block_for, longest, cost, allowance, ho
     elseif cost > 0 and (action == FORCE or action == TAKE and had_room and admitted) then
       added = add(slot, now + hold_for)
     elseif action == RELEASE or action == ASSIGN then
-      had_room = call('ZREM', name, slot) == 1
+      had_room = remove(slot)
       if action == ASSIGN then add(job, now + hold_for) end
-    elseif action == RESET or action == UNBLOCK then
-      if action == RESET then call('DEL', name) else call('ZREM', name, 'block') end
+    elseif action == RESET then
+      call('DEL', name)
+      size, block = 0, nil
+    elseif action == UNBLOCK then
+      remove('block')
       block = nil
     end
 
-    local tag = TAG + (block and BLOCKED or 0) + (had_room and HAD_ROOM or 0)
-    local held = call('ZCARD', name) - (block and 1 or 0)
-    return pack(RECORD, tag, block or 0, held, 0), not had_room and gates == 1
+    local tag = NO_ROOM + (block and BLOCKED - NO_ROOM or 0) + (had_room and HAD_ROOM - NO_ROOM or 0)
+    return pack(RECORD, tag, block or 0, size - (block and 1 or 0), 0), had_room
   end
 
-  return step, function() if added then call('ZREM', name, added) end end
+  return step, function() if added then remove(added) end end
 end
 
 local steps, undo = {}, {}
 do
-  local rules, at = ARGV[2], 1
+  local CONCURRENCY, rules, at, index = 3, ARGV[2], 1, 1
   while at <= #rules do
-    local index = #steps + 1
     if rules:byte(at) == CONCURRENCY then
-      steps[index], undo[index] = slots_step(unpack_from('<xBBdddddc16c16', rules, at))
-      at = at + 75
+      steps[index], undo[index] = slots_step(unpack_from('<xBdddddc16c16', rules, at))
+      at = at + 74
     else
-      steps[index] = counter_step(unpack_from('<BBBBdddddddd', rules, at))
-      at = at + 68
+      steps[index] = counter_step(unpack_from('<BBBdddddddd', rules, at))
+      at = at + 67
     end
+    index = index + 1
   end
 end
 
 -- A call's gates come first, and are charged on the chance that all have room. If one has not, what the call
 -- did is taken back, and it is run again as refused.
-local plan = {unpack_from('<' .. string.rep('H', #ARGV[3] / 2), ARGV[3])}
-local replies, replied, start = {pack('<d', now)}, 1, 1
+local plan = {ARGV[3]:byte(1, -1)}
+local replies = {pack('<I7', now), unpack(plan, 1, #plan / 2)} -- filled only so that it need not grow
 local old_values, old_expiries = {}, {}
-local plan_end = #plan -- struct.unpack adds a last value, its position
+local start, plan_end, replied = 1, #plan, 1
 while start < plan_end do
   local size = plan[start]
   if size == 1 then
-    replies[replied + 1] = steps[plan[start + 1]](plan[start + 2], true, false)
+    replied = replied + 1
+    replies[replied] = steps[plan[start + 2]](plan[start + 3], true)
+    start = start + 4
   else
-    local position, refuser = 1, nil
+    local gates, position, at, refuser = plan[start + 1], 1, start + 2, nil
     while position <= size do
-      local key = plan[start + 2 * position]
-      old_values[position], old_expiries[position] = values[key], expiries[key]
-      local record, refuses = steps[plan[start + 2 * position - 1]](key, not refuser, position == refuser)
+      local key = plan[at + 1]
+      if position <= gates then old_values[position], old_expiries[position] = values[key], expiries[key] end
+      local record, had_room = steps[plan[at]](key, not refuser, position == refuser)
       replies[replied + position] = record
-      if refuses and not refuser then
+      if not had_room and not refuser and position <= gates then
         refuser = position
         if position > 1 then
           for back = position, 1, -1 do
-            local rule, back_key = plan[start + 2 * back - 1], plan[start + 2 * back]
+            local rule, back_key = plan[start + 2 * back], plan[start + 2 * back + 1]
             values[back_key], expiries[back_key] = old_values[back], old_expiries[back]
             if undo[rule] then undo[rule]() end
           end
-          position = 0
+          position, at = 0, start
         end
       end
-      position = position + 1
+      position, at = position + 1, at + 2
     end
+    start, replied = at, replied + size
   end
-  start, replied = start + 1 + 2 * size, replied + size
 end
 
 -- Turning a number into an argument costs nearly as much as the write, and a batch has few distinct expiries.
 local milliseconds = {}
-for key = 1, #values do
-  local value, expiry = values[key], expiries[key]
+for key = 1, #keys do
+  local value = values[key]
   if value ~= stored[key] then
+    local expiry = expiries[key]
     if not value then
-      call('DEL', KEYS[key])
+      call('DEL', keys[key])
     elseif expiry then
       milliseconds[expiry] = milliseconds[expiry] or string.format('%d', math.ceil(expiry / 1000))
-      call('SET', KEYS[key], value, 'PXAT', milliseconds[expiry])
+      call('SET', keys[key], value, 'PXAT', milliseconds[expiry])
     else
-      call('SETRANGE', KEYS[key], '0', value)
+      call('SETRANGE', keys[key], '0', value)
     end
   end
 end
-return table.concat(replies)
+return table.concat(replies, '', 1, replied)

@@ -6,6 +6,9 @@
 
 enum { LIMITS = 6, MOST_CALLS = 12, MOST_CHARGES = 4, BATCHES = 120 };
 
+/* Which algorithm met which action, without room and with it. */
+static bool seen[ALGORITHM_CONCURRENCY + 1][CHARGE_ASSIGN + 1][2];
+
 static unsigned short seed[3];
 
 static int64_t below(int64_t bound)
@@ -82,6 +85,35 @@ static void move_clock(bool steps_back)
     pair_now += steps_back && below(5) == 0 ? -step : step;
 }
 
+/* Now and then a batch is as large as one can be. */
+static size_t invent_batch(struct store_call *calls, struct charge *charges)
+{
+    size_t most_calls = below(40) ? 1 + (size_t)below(MOST_CALLS) : SCRIPT_MOST_CHARGES, count = 0;
+    for (size_t used = 0; count < most_calls && used < SCRIPT_MOST_CHARGES; count++) {
+        size_t size = 1 + (size_t)below(below(200) ? MOST_CHARGES : SCRIPT_MOST_CHARGES);
+        calls[count] = (struct store_call){.charges = &charges[used]};
+        for (; calls[count].count < size && used < SCRIPT_MOST_CHARGES; calls[count].count++)
+            charges[used++] = invent_charge();
+    }
+    return count;
+}
+
+static void note_what_was_seen(const struct store_call *call)
+{
+    for (const struct charge *charge = call->charges; charge < call->charges + call->count; charge++)
+        seen[charge->limit->algorithm][charge->action][charge->state.had_room] = true;
+}
+
+static void assert_everything_was_seen(void)
+{
+    for (int algorithm = 0; algorithm <= ALGORITHM_CONCURRENCY; algorithm++) {
+        int last = algorithm == ALGORITHM_CONCURRENCY ? CHARGE_ASSIGN : CHARGE_UNBLOCK;
+        for (int action = 0; action <= last; action++)
+            assert_true(seen[algorithm][action][false] && seen[algorithm][action][true]);
+    }
+    memset(seen, 0, sizeof seen);
+}
+
 static void run_seeds(unsigned short first, unsigned short count, bool steps_back)
 {
     size_t admitted = 0, refused = 0;
@@ -93,18 +125,14 @@ static void run_seeds(unsigned short first, unsigned short count, bool steps_bac
         for (size_t i = 0; i < LIMITS; i++)
             invent_limit(i);
         for (int batch = 0; batch < BATCHES; batch++) {
-            struct charge charges[MOST_CALLS][MOST_CHARGES];
-            struct store_call calls[MOST_CALLS];
-            size_t call_count = 1 + (size_t)below(MOST_CALLS);
-            for (size_t i = 0; i < call_count; i++) {
-                calls[i] =
-                    (struct store_call){.charges = charges[i], .count = 1 + (size_t)below(MOST_CHARGES)};
-                for (size_t j = 0; j < calls[i].count; j++)
-                    charges[i][j] = invent_charge();
-            }
+            static struct charge charges[SCRIPT_MOST_CHARGES];
+            static struct store_call calls[SCRIPT_MOST_CHARGES];
+            size_t call_count = invent_batch(calls, charges);
             pair_run(calls, call_count);
-            for (size_t i = 0; i < call_count; i++)
+            for (size_t i = 0; i < call_count; i++) {
                 *(call_is_admitted(&calls[i]) ? &admitted : &refused) += 1;
+                note_what_was_seen(&calls[i]);
+            }
             move_clock(steps_back);
             /* Each store may forget at its own moment, which only a clock that goes back could tell. */
             if (!steps_back)
@@ -112,6 +140,7 @@ static void run_seeds(unsigned short first, unsigned short count, bool steps_bac
         }
     }
     assert_true(admitted > refused / 10 && refused > admitted / 10);
+    assert_everything_was_seen();
 }
 
 static unsigned short seed_count(void)

@@ -22,12 +22,15 @@ MUST_USE struct store *store_create(struct loop *loop, const struct store_settin
 /* Calls still waiting finish first; those for Redis, uncounted. */
 void store_destroy(struct store *store);
 
-/* One atomic step. The caller sets the first three members, and keeps the call and its charges alive until
+#define STORE_LATE_WAIT (30 * MILLISECOND)
+
+/* One atomic step. The caller sets the first four members, and keeps the call and its charges alive until
  * `done`; the rest is the store's. */
 struct store_call {
     struct charge *charges;
     size_t count;
     void (*done)(struct store_call *call);
+    bool is_late; /* its request has already waited out the timeout, so it gets only STORE_LATE_WAIT */
 
     STAILQ_ENTRY(store_call) link;
     bool is_part;

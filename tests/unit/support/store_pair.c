@@ -12,9 +12,10 @@
 
 int64_t pair_now;
 redisContext *pair_redis;
+char pair_socket[64];
+pid_t pair_server;
 
 static char directory[] = "/tmp/catraca-store-XXXXXX";
-static pid_t server;
 static char script_digest[41];
 static struct rule_cache rules;
 static struct packer *packer;
@@ -28,22 +29,20 @@ int64_t pair_clock(void)
 static void start_server(void)
 {
     assert_non_null(mkdtemp(directory));
-    server = fork();
-    if (server == 0) {
+    pair_server = fork();
+    if (pair_server == 0) {
         const char *program = getenv("REDIS_SERVER") ? getenv("REDIS_SERVER") : "redis-server";
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         execlp(program, program, "--port", "0", "--dir", directory, "--unixsocket", "socket", "--save", "",
                "--logfile", "/dev/null", (char *)NULL);
         _exit(1);
     }
-    char path[sizeof directory + sizeof "/socket"];
-    snprintf(path, sizeof path, "%s/socket", directory);
-    while ((pair_redis = redisConnectUnix(path))->err) {
+    snprintf(pair_socket, sizeof pair_socket, "%s/socket", directory);
+    while ((pair_redis = redisConnectUnix(pair_socket))->err) {
         redisFree(pair_redis);
-        assert_int_equal(waitpid(server, NULL, WNOHANG), 0);
+        assert_int_equal(waitpid(pair_server, NULL, WNOHANG), 0);
         usleep(5000);
     }
-    unlink(path);
 }
 
 int pair_start(void **state)
@@ -69,8 +68,9 @@ int pair_stop(void **state)
     store_memory_destroy(memory);
     packer_destroy(packer);
     redisFree(pair_redis);
-    kill(server, SIGKILL);
-    waitpid(server, NULL, 0);
+    kill(pair_server, SIGKILL);
+    waitpid(pair_server, NULL, 0);
+    unlink(pair_socket);
     return rmdir(directory);
 }
 

@@ -12,6 +12,8 @@
 
 extern int64_t pair_now;
 extern redisContext *pair_redis;
+extern char pair_socket[];
+extern pid_t pair_server;
 
 int64_t pair_clock(void);
 
@@ -29,7 +31,7 @@ redisReply *pair_eval(struct store_call *calls, size_t count);
 /* Runs a command, and returns its reply if that is a number. */
 int64_t pair_command(const char *format, ...);
 
-/* The bucket's key in Redis, until the next call. */
+/* The bucket's key in Redis, under the prefix `test`, until the next call. */
 const char *pair_key(const struct charge *charge);
 
 /* Has both stores drop what has expired by pair_now. Fails if a key has no expiry. */
