@@ -46,8 +46,7 @@ static enum caller_status read_basic(const struct http_headers *headers, struct 
     return CALLER_NEW;
 }
 
-/* CGI and its heirs take `_` for `-`. */
-static bool same_header(slice a, slice b)
+bool same_header_name(slice a, slice b)
 {
     if (a.length != b.length)
         return false;
@@ -61,7 +60,7 @@ static bool same_header(slice a, slice b)
 static enum caller_status read_header(const struct http_headers *headers, slice name, slice *found)
 {
     for (uint32_t i = 0; i < headers->count; i++) {
-        if (!same_header(headers->items[i].name, name))
+        if (!same_header_name(headers->items[i].name, name))
             continue;
         if (found->data)
             return CALLER_AMBIGUOUS;

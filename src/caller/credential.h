@@ -13,5 +13,8 @@ enum {
  * Any other status is final. */
 enum caller_status credential_find(struct caller_query *query, const struct http_headers *headers);
 
+/* In any letter case, and with `_` for `-`, as CGI and its heirs read them. */
+bool same_header_name(slice a, slice b);
+
 /* caller.id: the first half of the digest, in hex, with a NUL. */
 void credential_id(const struct digest *digest, char id[static CALLER_ID_LENGTH + 1]);

@@ -301,7 +301,7 @@ static bool write_entries(struct importer *importer)
     const struct entry *first = importer->entries, *end = first + importer->count;
     for (; first < end && first->step == SKIP; first++)
         importer->import->unchanged++;
-    bool fine = true;
+    bool fine = true, existed = *importer->epoch;
     for (size_t count; fine && first < end; first += count) {
         count = end - first < BATCH ? (size_t)(end - first) : BATCH;
         fine = write_batch(importer, first, count);
@@ -315,7 +315,7 @@ static bool write_entries(struct importer *importer)
                            "%s; the import stopped part way, and running it again does the rest", cause);
     }
     /* A gateway that was shown one of these tokens too early remembers it as invalid for this long. */
-    if (importer->import->added)
+    if (existed && importer->import->added)
         thrd_sleep(&(struct timespec){.tv_nsec = INVALID_GRACE * 1000}, NULL);
     return true;
 }

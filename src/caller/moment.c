@@ -1,11 +1,13 @@
 #include "moment.h"
 
-#include "catraca/base/buffer.h"
 #include "catraca/config/units.h"
 
 #include <time.h>
 
 #define YEAR_10000 INT64_C(253402300800)
+
+/* A smaller number is likelier a date such as 20300131, or a duration that lacks its unit. */
+#define LEAST_UNIX_TIME 1e8
 
 static const char *parse_fraction(const char *at, int64_t *fraction)
 {
@@ -15,6 +17,12 @@ static const char *parse_fraction(const char *at, int64_t *fraction)
     for (at++; *at >= '0' && *at <= '9'; at++)
         *fraction += (*at - '0') * (unit /= 10);
     return at;
+}
+
+static const char *parse_zone(const char *at, struct tm *parts)
+{
+    at += strspn(at, " ");
+    return !strcasecmp(at, "z") || !strcasecmp(at, "utc") ? "" : strptime(at, "%z", parts);
 }
 
 /* A time of day needs its zone: guessing one would move an expiry by hours. A bare date is its start in UTC.
@@ -27,7 +35,7 @@ static bool parse_calendar(const char *text, int64_t *moment)
     if (at && (ascii_lower(*at) == 't' || *at == ' ')) {
         at = strptime(at + 1, "%H:%M:%S", &parts);
         at = at ? parse_fraction(at, &fraction) : NULL;
-        at = at ? strptime(at, *at == 'z' ? "z" : "%z", &parts) : NULL;
+        at = at ? parse_zone(at, &parts) : NULL;
     }
     if (!at || *at)
         return false;
@@ -47,7 +55,9 @@ bool moment_parse(const json_t *value, int64_t now, int64_t *moment)
     }
     if (json_is_number(value) || slice_to_integer(text, &number)) {
         double seconds = text.data ? (double)number : json_number_value(value);
-        *moment = seconds > 0 && seconds < (double)YEAR_10000 ? (int64_t)(seconds * 1000) * MILLISECOND : 0;
+        *moment = seconds >= LEAST_UNIX_TIME && seconds < (double)YEAR_10000
+                      ? (int64_t)(seconds * 1000) * MILLISECOND
+                      : 0;
     } else if (!text.data) {
         return false;
     } else if (!parse_calendar(text.data, moment)) {

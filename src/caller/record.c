@@ -106,8 +106,14 @@ static bool read_moment(const json_t *object, const char *name, int64_t *moment,
 static bool read_future_expiry(const json_t *request, int64_t *expires, char *problem)
 {
     return read_moment(request, "expires", expires, problem) &&
-           (*expires > clock_wall() ||
-            problem_say(problem, "`expires` is in the past; a duration needs its unit, as in 90d"));
+           (*expires > clock_wall() || problem_say(problem, "`expires` is in the past"));
+}
+
+static bool read_revocation(const json_t *line, int64_t *revoked, char *problem)
+{
+    const json_t *value = json_object_get(line, "revoked");
+    *revoked = json_is_true(value) ? clock_wall() : NEVER;
+    return json_is_boolean(value) || read_moment(line, "revoked", revoked, problem);
 }
 
 const struct caller_kind *record_kind(const struct config *config, slice name)
@@ -177,16 +183,29 @@ static bool set_default(json_t *attributes, const struct attribute_rule *rule, c
                problem);
 }
 
-/* A NULL kind sets no rules, and keeps the value's type. A kind that lists no attributes takes any. */
-static bool set_attribute(json_t *attributes, const struct caller_kind *kind, const char *name, json_t *value,
-                          char *problem)
+static bool check_attribute_name(json_t *attributes, const char *name, char *problem)
 {
-    const struct attribute_rule *rule = find_rule(kind, name);
     if (!is_name(name) || !strcasecmp(name, "user") || !strcasecmp(name, "id") || !strcasecmp(name, "kind"))
         return problem_say(problem,
                            "an attribute's name has 1 to %d letters, digits, `_` or `-`, and is not user, id "
                            "or kind",
                            RECORD_MAX_NAME);
+    const char *other;
+    json_t *value;
+    json_object_foreach (attributes, other, value)
+        if (strcmp(name, other) != 0 && same_header_name(slice_of(name), slice_of(other)))
+            return problem_say(problem, "attributes `%s` and `%s` would share a header", other, name);
+    return json_object_size(attributes) < RECORD_MAX_ATTRIBUTES || json_object_get(attributes, name) ||
+           problem_say(problem, "a token has at most %d attributes", RECORD_MAX_ATTRIBUTES);
+}
+
+/* A NULL kind sets no rules, and keeps the value's type. A kind that lists no attributes takes any. */
+static bool set_attribute(json_t *attributes, const struct caller_kind *kind, const char *name, json_t *value,
+                          char *problem)
+{
+    const struct attribute_rule *rule = find_rule(kind, name);
+    if (!check_attribute_name(attributes, name, problem))
+        return false;
     if (!rule && kind && kind->attribute_count)
         return problem_say(problem, "kind `%s` lists no attribute `%s`", kind->name.data, name);
     if (json_is_null(value)) {
@@ -211,8 +230,7 @@ static bool set_attributes(json_t *attributes, const struct caller_kind *kind, j
     json_object_foreach (given, name, value)
         if (!set_attribute(attributes, kind, name, value, problem))
             return false;
-    return json_object_size(attributes) <= RECORD_MAX_ATTRIBUTES ||
-           problem_say(problem, "a token has at most %d attributes", RECORD_MAX_ATTRIBUTES);
+    return true;
 }
 
 /* Adds the user and the attributes of `fields` to the draft, and makes the record. */
@@ -343,7 +361,7 @@ json_t *record_import(const struct config *config, json_t *line, slice kind_name
         !read_digest(line, &draft.digest, problem) ||
         !read_moment(line, "created", &draft.created, problem) ||
         !read_moment(line, "expires", &draft.expires, problem) ||
-        !read_moment(line, "revoked", &draft.revoked, problem))
+        !read_revocation(line, &draft.revoked, problem))
         return NULL;
     bool ruled = !as_is && draft.revoked == NEVER && draft.expires > clock_wall();
     if (!kind && (ruled || !draft.kind.length)) {

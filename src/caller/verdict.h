@@ -49,7 +49,9 @@ struct verdict {
     bool valid;
 
     uint32_t size, attribute_count;
-    char id[CALLER_ID_LENGTH + 8];
+
+    /* From here on, a request gets a copy. */
+    _Alignas(struct attribute) char id[CALLER_ID_LENGTH + 1];
     struct attribute attributes[]; /* and then their text */
 };
 

@@ -7,6 +7,8 @@
 
 enum { BAD_LINES_SHOWN = 20 };
 
+static const char as_is_hint[] = " (to restore an export that this conf's rules refuse, add --as-is)";
+
 struct outcome {
     bool done;
     json_t *value;
@@ -185,9 +187,11 @@ int token_run_import(struct token_command *command)
     } else {
         snprintf(problem, sizeof problem, "cannot read %s: %s", path ? path : "stdin", strerror(errno));
     }
+    bool is_export = slice_starts_with(import.text, SLICE("{\"version\":"));
     buffer_free(&text);
     if (!fine)
-        return command_fail(EXIT_FAILURE, "%s", problem);
+        return command_fail(EXIT_FAILURE, "%s%s", problem,
+                            is_export && import.bad_lines && !import.as_is ? as_is_hint : "");
     fprintf(stderr, "added %zu (%zu of them expired or revoked), revoked %zu, unchanged %zu\n", import.added,
             import.added_dead, import.revoked, import.unchanged);
     return 0;

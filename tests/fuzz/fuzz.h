@@ -1,0 +1,14 @@
+/* What every fuzz target needs. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static inline void require(bool holds)
+{
+    if (!holds)
+        abort();
+}
