@@ -36,6 +36,7 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libevent hiredis jansson op
                   jose libsodium libsystemd)
 
 add_subdirectory(src)
+add_subdirectory(conf/packaging)
 if(CATRACA_TESTS OR CATRACA_FUZZ)
     enable_testing()
     add_subdirectory(tests)

@@ -2,8 +2,12 @@
 
 #include "catraca/base/clock.h"
 
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
+
+enum { STALL_MILLISECONDS = 20 };
 
 void log_line(const char *level, const char *format, ...)
 {
@@ -15,7 +19,9 @@ void log_line(const char *level, const char *format, ...)
     for (char *at = message; *at; at++)
         if ((unsigned char)*at < ' ' || *at == 0x7f)
             *at = '?';
-    fprintf(stderr, "%s %s %s\n", clock_format(clock_wall(), timestamp).data, level, message);
+    /* A reader that has stalled costs the line, not the thread. */
+    if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, STALL_MILLISECONDS) != 0)
+        fprintf(stderr, "%s %s %s\n", clock_format(clock_wall(), timestamp).data, level, message);
 }
 
 bool log_gate_pass(struct log_gate *gate, int64_t period)

@@ -113,12 +113,12 @@ static void add_decision(struct buffer *out, const struct decision *decision)
 
 void access_log_format(struct buffer *out, const struct request_record *record, int64_t wall)
 {
-    char timestamp[TIMESTAMP_SIZE];
+    char timestamp[TIMESTAMP_SIZE], address[IP_TEXT_SIZE];
     buffer_add(out, SLICE("{\"time\":\""));
     buffer_add(out, clock_format(wall, timestamp));
     buffer_add(out, SLICE("\""));
     add_text(out, MEMBER("request_id"), record->request_id);
-    add_text(out, MEMBER("address"), record->address);
+    add_text(out, MEMBER("address"), ip_format(record->address, address));
     if (record->facts)
         add_request(out, record->facts);
     add_integer(out, MEMBER("status"), record->status);

@@ -71,13 +71,18 @@ void loop_run_tasks(struct loop *loop)
     }
 }
 
+void loop_run_posts(struct loop *loop)
+{
+    do
+        loop_run_tasks(loop);
+    while (run_posts(loop));
+}
+
 void loop_destroy(struct loop *loop)
 {
     if (!loop)
         return;
-    do
-        loop_run_tasks(loop);
-    while (run_posts(loop));
+    loop_run_posts(loop);
     resolver_destroy(loop->resolver);
     if (loop->base)
         event_base_free(loop->base);

@@ -155,15 +155,21 @@ void stream_flush(struct stream *stream)
     stream_write(stream, SLICE_NONE);
 }
 
+void stream_flush_later(struct stream *stream)
+{
+    stream->flush_queued = true;
+    task_defer(stream->loop, &stream->chores);
+}
+
 void stream_queue(struct stream *stream, slice bytes)
 {
     if (bytes.length >= WORTH_COPYING) {
         stream_write(stream, bytes);
         return;
     }
-    buffer_add(&stream->output, bytes);
-    stream->flush_queued = true;
-    task_defer(stream->loop, &stream->chores);
+    if (bytes.length)
+        buffer_add(&stream->output, bytes);
+    stream_flush_later(stream);
 }
 
 void stream_shutdown(struct stream *stream)
@@ -417,10 +423,9 @@ void stream_close(struct stream *stream)
     task_defer(stream->loop, &stream->chores);
 }
 
-void stream_abort(struct stream *stream)
+void stream_reset_on_close(struct stream *stream)
 {
     setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
-    stream_close(stream);
 }
 
 void stream_set_handler(struct stream *stream, const struct stream_handler *handler, void *owner)

@@ -10,9 +10,10 @@ static bool facts_settled(const struct facts *facts)
 static bool is_consulted(const struct limit *limit, enum occasion occasion)
 {
     if (limit->counts.kind == COUNTS_INVALID_CREDENTIAL)
-        return occasion == OCCASION_LOOKUP || occasion == OCCASION_UNAUTHORIZED;
+        return occasion == OCCASION_LOOKUP || occasion == OCCASION_UNAUTHORIZED || occasion == OCCASION_GUESS;
     switch (occasion) {
     case OCCASION_LOOKUP:
+    case OCCASION_GUESS:
         return false;
     case OCCASION_UNAUTHORIZED: /* nothing runs, so no slot is held */
         return !limit->keyed_by_caller && limit->algorithm != ALGORITHM_CONCURRENCY;
@@ -140,7 +141,8 @@ bool charge_plan(struct charge *charge, struct standing *standing, const struct 
 bool decision_plan(struct decision *decision, const struct config *config, struct facts *facts,
                    enum occasion occasion, int64_t units)
 {
-    *decision = (struct decision){.cross_origin = cors_allowed_origin(config, facts->request).data != NULL};
+    *decision = (struct decision){.occasion = occasion,
+                                  .cross_origin = cors_allowed_origin(config, facts->request).data != NULL};
     decision->preflight = decision->cross_origin && request_is_preflight(facts->request);
 
     const struct limit_match *matches;

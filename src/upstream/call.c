@@ -63,7 +63,8 @@ static void send_head(struct upstream_call *call)
     const struct endpoint *endpoint = call->member->endpoint;
     struct stream *stream = call->connection->stream;
     slice host = endpoint->host_header.data ? endpoint->host_header : call->request->host;
-    call->connected = true;
+    call->connected = call->sent = true;
+    call->paused = false;
     http1_write_request(stream_output(stream), call->request, host.length ? host : endpoint->authority);
     stream_output(stream)->failed |= call->kept.failed;
     stream_queue(stream, buffer_contents(&call->kept));
@@ -121,7 +122,7 @@ bool upstream_call_send(struct upstream_call *call, slice piece, bool last,
     if (chunked && last)
         http1_write_last_chunk(out, trailers);
     if (stream && chunked)
-        stream_queue(stream, SLICE_NONE);
+        stream_flush_later(stream);
     if (stream && last && is_tunnel(call))
         stream_shutdown(stream);
     return true;
@@ -176,7 +177,7 @@ static void await_descriptor(struct upstream_call *call, const char *reason)
         return;
     }
     release_connection(call, false);
-    upstream_pool_trim(call->balancer->pool);
+    upstream_pool_trim(call->balancer->pool, 0);
     timer_set(&call->shortage->retry, SHORTAGE_RETRY);
 }
 

@@ -23,37 +23,38 @@ static void close_idle(void *argument)
     connection_close(connection);
 }
 
-/* Closes those idle since `before` or earlier, and comes back for the rest. */
-static void sweep(struct origin *origin, int64_t before)
+/* Closes those that have been idle this long, and comes back for the rest. */
+static void sweep(struct origin *origin, int64_t idle_for)
 {
+    int64_t now = loop_now(origin->pool->loop);
     origin->references++;
     struct connection *oldest = TAILQ_LAST(&origin->idle, idle_list);
-    for (struct connection *newer; oldest && oldest->idle_since <= before; oldest = newer) {
+    for (struct connection *newer; oldest && now - oldest->idle_since >= idle_for; oldest = newer) {
         newer = TAILQ_PREV(oldest, idle_list, link);
         close_idle(oldest);
     }
     if (oldest)
-        timer_set(&origin->sweep, oldest->idle_since - before);
+        timer_set(&origin->sweep, oldest->idle_since + MAX_IDLE - now);
     origin_release(origin);
 }
 
 static void on_sweep(struct timer *timer)
 {
-    sweep(CONTAINER_OF(timer, struct origin, sweep), loop_now(timer->loop) - MAX_IDLE);
+    sweep(CONTAINER_OF(timer, struct origin, sweep), MAX_IDLE);
 }
 
-void upstream_pool_trim(struct upstream_pool *pool)
+void upstream_pool_trim(struct upstream_pool *pool, int64_t idle_for)
 {
     for (struct origin *origin = LIST_FIRST(&pool->origins), *next; origin; origin = next) {
         next = LIST_NEXT(origin, link);
-        sweep(origin, INT64_MAX);
+        sweep(origin, idle_for);
     }
 }
 
 void upstream_pool_destroy(struct upstream_pool *pool)
 {
     if (pool)
-        upstream_pool_trim(pool);
+        upstream_pool_trim(pool, 0);
     free(pool);
 }
 

@@ -28,3 +28,9 @@ struct listen_address {
     SSL_CTX *tls; /* or NULL */
     bool proxy_protocol;
 };
+
+/* Whether both name one place; either may be NULL. */
+static inline bool listen_address_equal(const struct listen_address *a, const struct listen_address *b)
+{
+    return a && b ? a->port == b->port && memcmp(a->ip.bytes, b->ip.bytes, sizeof a->ip.bytes) == 0 : a == b;
+}

@@ -34,7 +34,8 @@ void probe_decision(struct probe *probe, const struct config *config, const stru
 struct request_record {
     struct facts *facts;             /* NULL for a request that could not be parsed */
     const struct decision *decision; /* the last one judged, or NULL */
-    slice request_id, address;
+    slice request_id;
+    const struct ip *address;
     int status;          /* sent to the client; 0 when it left first */
     int upstream_status; /* 0 without an answer */
     slice reason;        /* why the gateway answered for itself or cut the answer short, or SLICE_NONE */

@@ -21,6 +21,9 @@ void loop_run_until(struct loop *loop, const bool *done);
 /* Runs the tasks that are queued, and those that they queue. For winding down, outside loop_run_until. */
 void loop_run_tasks(struct loop *loop);
 
+/* The same, for what other threads have posted too. */
+void loop_run_posts(struct loop *loop);
+
 struct event_base *loop_base(const struct loop *loop);
 
 /* clock_steady, as it stood early in this turn. */

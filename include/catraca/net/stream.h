@@ -62,6 +62,9 @@ void stream_write(struct stream *stream, slice bytes);
 /* As stream_write; but a few bytes wait for the end of the turn, to share a packet with what follows. */
 void stream_queue(struct stream *stream, slice bytes);
 
+/* Flushes at the end of the turn. */
+void stream_flush_later(struct stream *stream);
+
 /* Whether output is waiting for the socket. If so, `drained` will follow. */
 bool stream_is_congested(const struct stream *stream);
 
@@ -83,8 +86,8 @@ bool stream_is_outdated(const struct stream *stream);
 /* After a connect has `failed`: its errno, or 0 when the name or the handshake was at fault. */
 int stream_error(const struct stream *stream);
 
-/* As stream_close, but the peer sees a reset rather than an orderly end. */
-void stream_abort(struct stream *stream);
+/* The peer will see a reset rather than an orderly end. */
+void stream_reset_on_close(struct stream *stream);
 
 /* Drops any output that is still waiting. Accepts NULL. */
 void stream_close(struct stream *stream);

@@ -11,7 +11,8 @@ enum occasion {
     OCCASION_REQUEST, /* a request on its way upstream */
     OCCASION_LOOKUP,  /* before a new credential is looked up: checks `counts: invalid-credential` alone */
     OCCASION_UNAUTHORIZED, /* our own 401: those limits, and the others not keyed by a caller fact */
-    OCCASION_TOOL_CALL,    /* an MCP tools/call: the limits that depend on `class` */
+    OCCASION_GUESS,     /* the same on an exempt route: those limits alone, or it would be a way round them */
+    OCCASION_TOOL_CALL, /* an MCP tools/call: the limits that depend on `class` */
     OCCASION_MORE_MESSAGES /* the rest of an MCP batch: as REQUEST, without taking another slot */
 };
 
@@ -40,6 +41,7 @@ struct standing {
 };
 
 struct decision {
+    enum occasion occasion;
     size_t count; /* of the limits that apply and are not unlimited, in file order */
     struct charge *charges;
     struct standing *standings;

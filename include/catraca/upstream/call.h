@@ -37,6 +37,7 @@ struct upstream_call {
 
     struct http_response response;
     struct http_headers trailers;
+    bool sent; /* some of the request may have reached an upstream */
 
     struct member *member;
     struct connection *connection;

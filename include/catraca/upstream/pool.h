@@ -9,8 +9,8 @@ struct upstream_pool;
 
 MUST_USE struct upstream_pool *upstream_pool_create(struct loop *loop);
 
-/* Closes the idle connections, to give their file descriptors back. */
-void upstream_pool_trim(struct upstream_pool *pool);
+/* Closes the connections that have been idle this long, to give their file descriptors back. */
+void upstream_pool_trim(struct upstream_pool *pool, int64_t idle_for);
 
 /* After its balancers, calls and fetches. Accepts NULL. */
 void upstream_pool_destroy(struct upstream_pool *pool);
