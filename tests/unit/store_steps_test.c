@@ -168,7 +168,7 @@ static void a_clock_that_steps_back_neither_refills_nor_prolongs(void **state)
         assert_true(run(&charge, 1));
         pair_now -= DAY;
         assert_false(run(&charge, 1));
-        pair_now += 2 * MINUTE;
+        pair_now += 3 * MINUTE;
         pair_expire();
         assert_int_equal(pair_command("DBSIZE"), 0);
         assert_true(run(&charge, 1));

@@ -165,11 +165,13 @@ void pair_run(struct store_call *calls, size_t count)
     }
 }
 
+/* Redis 6.2 has no PEXPIRETIME. In this order, a delay between the two readings can only keep a key. */
 void pair_expire(void)
 {
     const char *expire = "for _, key in ipairs(redis.call('KEYS', '*')) do "
-                         "  local at = redis.call('PEXPIRETIME', key) "
-                         "  assert(at > 0, 'a key has no expiry') "
+                         "  local left, time = redis.call('PTTL', key), redis.call('TIME') "
+                         "  assert(left > 0, 'a key has no expiry') "
+                         "  local at = left + time[1] * 1000 + math.floor(time[2] / 1000) "
                          "  if at * 1000 <= tonumber(ARGV[1]) then redis.call('DEL', key) end "
                          "end";
     pair_command("EVAL %s 0 %lld", expire, (long long)pair_now);
