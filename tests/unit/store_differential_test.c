@@ -145,7 +145,8 @@ static void run_seeds(unsigned short first, unsigned short count, bool steps_bac
 
 static unsigned short seed_count(void)
 {
-    return getenv("SEEDS") ? (unsigned short)strtoul(getenv("SEEDS"), NULL, 10) : 40;
+    const char *wanted = getenv("SEEDS");
+    return wanted ? (unsigned short)strtoul(wanted, NULL, 10) : 40;
 }
 
 static void the_stores_agree_as_time_passes_and_keys_expire(void **state)

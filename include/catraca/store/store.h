@@ -32,8 +32,8 @@ struct store_call {
     void (*done)(struct store_call *call);
     bool is_late; /* its request has already waited out the timeout, so it gets only STORE_LATE_WAIT */
 
-    STAILQ_ENTRY(store_call) link;
     bool is_part;
+    STAILQ_ENTRY(store_call) link;
 };
 
 /* Fills in each charge's state, then calls `done`: always, from the loop, and within `store.timeout`.

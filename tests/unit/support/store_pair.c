@@ -31,7 +31,9 @@ static void start_server(void)
     assert_non_null(mkdtemp(directory));
     pair_server = fork();
     if (pair_server == 0) {
-        const char *program = getenv("REDIS_SERVER") ? getenv("REDIS_SERVER") : "redis-server";
+        const char *program = getenv("REDIS_SERVER");
+        if (!program)
+            program = "redis-server";
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         execlp(program, program, "--port", "0", "--dir", directory, "--unixsocket", "socket", "--save", "",
                "--logfile", "/dev/null", (char *)NULL);
