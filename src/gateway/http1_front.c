@@ -86,10 +86,12 @@ static void send_interim(struct front *front, struct http_response *response)
     stream_flush(front->client->stream);
 }
 
-static bool can_skip_body(const struct http1_front *http1)
+/* Whether what is left of the request's body is short, and sure to come. */
+static bool can_skip_body(const struct http1_front *http1, int status)
 {
-    return http1->phase != PHASE_BODY || (http1->body.state == HTTP1_BODY_COUNTED &&
-                                          http1->body.remaining <= MAX_DISCARD && !http1->expects_continue);
+    return http1->phase != PHASE_BODY ||
+           (http1->body.state == HTTP1_BODY_COUNTED && http1->body.remaining <= MAX_DISCARD &&
+            !http1->expects_continue && status != 408);
 }
 
 static void send_head(struct front *front, struct http_response *response, bool has_body)
@@ -100,8 +102,8 @@ static void send_head(struct front *front, struct http_response *response, bool 
     http1->head_sent = true;
     http1->chunked = open_ended && !tunnel && http1->version != 10;
     http1->ends_by_closing = tunnel || (open_ended && !http1->chunked);
-    http1->keep_alive &=
-        !http1->ends_by_closing && can_skip_body(http1) && front->client->worker->state == WORKER_SERVING;
+    http1->keep_alive &= !http1->ends_by_closing && can_skip_body(http1, response->status) &&
+                         front->client->worker->state == WORKER_SERVING;
     response->chunked = http1->chunked;
     response->keep_alive = http1->keep_alive;
     write_head(http1, response);
