@@ -1,0 +1,117 @@
+"""What is measured, who takes part, and what catraca aims for."""
+
+from dataclasses import dataclass, field, replace
+
+from . import measure
+from .contestants import Catraca, Haproxy, Nginx, NginxLua, Relay, Shipped
+from .targets import Added, Ceiling, Less
+from .traffic import BROWSER, KIB, MIB, Traffic, bearer, sessions, tool_call
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    traffic: Traffic
+    contestants: list
+    targets: list
+    own_traffic: dict = field(default_factory=dict)  # by contestant's name, where it differs
+    measure: object = measure.speed
+
+
+RELAY = Relay("relay", "byte relay, no limits")
+LUA = NginxLua("nginx-lua", "nginx + Lua + Redis")
+NGINX = Nginx("nginx-local", "nginx, one machine")
+HAPROXY = Haproxy("haproxy-local", "HAProxy, one machine")
+SPLICING = Haproxy("haproxy-splice", "HAProxy with splice, one machine", splice=True)
+CATRACA = Catraca("catraca", "catraca + Redis")
+MEMORY = Catraca("catraca-memory", "catraca, memory store", uses_redis=False)
+
+LOCAL = [NGINX, HAPROXY]
+EVERYONE = [CATRACA, MEMORY, LUA, *LOCAL, RELAY]
+NEXO = Traffic(credential=bearer("nxo_"))
+MCP = replace(NEXO, method="POST", path="/mcp")
+
+
+def each(contestants, **changes):
+    return [replace(contestant, **changes) for contestant in contestants]
+
+
+def variation(name, title, **changes):
+    """The first workload with one thing changed, to show that nothing is tuned to one point."""
+    return Workload(name, title, Traffic(**changes), [CATRACA, LUA, *LOCAL],
+                    [Less(CATRACA, [LUA]), Less(CATRACA, LOCAL)])
+
+
+def download(name, title, **changes):
+    return Workload(name, title, Traffic(**changes), [CATRACA, *LOCAL, SPLICING, RELAY],
+                    [Less(CATRACA, [HAPROXY], 1.2, p99=True), Less(CATRACA, [NGINX, SPLICING])])
+
+
+def secure(name, title, goal, **changes):
+    return Workload(name, title, Traffic(tls=True, **changes), [CATRACA, *LOCAL],
+                    [Less(CATRACA, LOCAL, goal)])
+
+
+def against_peers():
+    return [
+        Workload("window", "One window", Traffic(), EVERYONE,
+                 [Less(CATRACA, [LUA], 3, p99=True), Less(CATRACA, LOCAL, 1), Less(MEMORY, LOCAL, 1.3),
+                  Ceiling(CATRACA, "peak", 16, "MiB resident")]),
+        Workload("pair", "Two GCRA buckets", Traffic(), each([CATRACA, MEMORY, LUA], policy="pair"),
+                 [Less(CATRACA, [LUA], 2.5, p99=True)]),
+        Workload("refused", "A flood, all refused", Traffic(), each([CATRACA, MEMORY, LUA, *LOCAL], quota=1),
+                 [Less(CATRACA, [LUA], 4, p99=True), Less(MEMORY, LOCAL)]),
+        download("large", "Answers of 256 KiB", answer_bytes=256 * KIB, callers=500),
+        download("huge", "Answers of 4 MiB", answer_bytes=4 * MIB, callers=20, connections=16),
+        Workload("crowd", "2,000 connections", Traffic(connections=2000, stretch=2), [CATRACA, *LOCAL, RELAY],
+                 [Less(CATRACA, LOCAL, 1.2, p99=True)]),
+        Workload("single", "One connection", Traffic(connections=1, callers=1000), EVERYONE,
+                 [Less(CATRACA, [LUA]), Less(MEMORY, LOCAL)]),
+        variation("few-tokens", "10 tokens", callers=10),
+        variation("many-tokens", "A million tokens", callers=1_000_000),
+        variation("browser", "A browser's 1.2 KiB head", headers=BROWSER),
+        variation("post", "POSTs of 8 KiB", method="POST", body="x" * 8 * KIB, callers=1000),
+        secure("tls", "HTTP/1.1 over TLS", 1),
+        secure("h2", "HTTP/2 over TLS", 1.3, connections=8, streams=8),
+        secure("handshake", "A TLS handshake for each request", 1, connections=8, reconnect=True),
+    ]
+
+
+def against_itself():
+    plain = replace(CATRACA, label="one window")
+    axuz, nexo = Shipped("axuz", "axuz.yaml", "axuz"), Shipped("nexo", "nexo.yaml", "nexo")
+    jwt, cold = Shipped("jwt", "axuz.yaml, JWT sessions", "axuz"), Shipped("cold", "axuz.yaml, cold", "axuz")
+    few, many = Catraca("10", "10 routes", routes=10), Catraca("1000", "1,000 routes", routes=1000)
+    small, big = Shipped("1k", "MCP call of 1 KiB", "nexo"), Shipped("1m", "MCP call of 1 MiB", "nexo")
+    unread = replace(CATRACA, name="1m-unread", label="the same 1 MiB, passed unread")
+    admin = Catraca("admin", "metrics and key tracking", admin=True)
+    log = Catraca("log", "access log", access_log=True)
+    upload = replace(MCP, body=tool_call(MIB), callers=20, connections=16)
+
+    def over(count):
+        return Traffic(path="/v1/resource<value>/42", values=lambda _: [str(n) for n in range(count)])
+
+    return [
+        Workload("confs", "Whole confs, 10,000 registry tokens", Traffic(), [plain, axuz, nexo, jwt, cold],
+                 [Added(axuz, plain, 1.25, "gateway"), Added(nexo, plain, 1.25, "gateway"),
+                  Added(jwt, plain, figure="gateway"), Added(cold, plain)],
+                 {"nexo": NEXO, "cold": Traffic(callers=20_000, once=True),
+                  "jwt": Traffic(method="POST", path="/teams/42/deals", body="{}",
+                                 credential="Cookie: session=<value>", values=sessions)}),
+        Workload("routes", "OpenAPI routes", over(10), [few, many], [Added(many, few, 1.05, "gateway")],
+                 {"1000": over(1000)}),
+        Workload("mcp", "MCP on nexo.yaml", upload, [nexo, small, unread, big],
+                 [Added(small, nexo), Added(big, unread)],
+                 {"nexo": NEXO, "1k": replace(MCP, body=tool_call(KIB))}),
+        Workload("observed", "Being watched", Traffic(), [plain, admin, log],
+                 [Added(admin, plain, 1.03), Added(log, plain, 1.10)]),
+        Workload("idle", "10,000 idle connections", Traffic(connections=10_000), [CATRACA],
+                 [Ceiling(CATRACA, "bytes", 2 * KIB, "bytes a connection")],
+                 measure=measure.idle_connections),
+        Workload("keys", "A million keys", Traffic(callers=1_000_000), [MEMORY],
+                 [Ceiling(MEMORY, "bytes", 100, "bytes a key")], measure=measure.stored_keys),
+    ]
+
+
+WORKLOADS = {workload.name: workload for workload in against_peers() + against_itself()}
