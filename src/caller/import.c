@@ -62,7 +62,8 @@ static json_t *parse_line(slice text, char *problem)
     else if (memchr(text.data, '\0', text.length))
         problem_say(problem, "it has NUL bytes, as UTF-16 does; save the file as UTF-8");
     else if (text.data[0] != '{' || text.length == 1)
-        problem_say(problem, "each line must be one whole JSON object (JSON Lines); `jq -c` makes them");
+        problem_say(problem,
+                    "each line must be one whole JSON object (JSON Lines); `jq -c '.[]'` splits a list");
     else if (!(line = json_loadb(text.data, text.length, JSON_REJECT_DUPLICATES, &error))) {
         const char *quote = strstr(error.text, " near "); /* what follows may be a token */
         problem_say(problem, "not valid JSON in UTF-8, at column %d: %.*s", error.column,

@@ -3,6 +3,7 @@
 #include "moment.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <sodium.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -74,11 +75,20 @@ static bool check_members(json_t *object, const char *const *allowed, const char
     return true;
 }
 
+/* Data frames write 60 as 60.0. Past 2^53 such a number may have lost digits. */
+static bool is_whole_real(const json_t *value)
+{
+    double number = json_real_value(value);
+    return json_is_real(value) && fabs(number) < 0x1p53 && number == floor(number);
+}
+
 static bool read_text(const json_t *value, const char *name, char digits[static DECIMAL_SIZE], slice *text,
                       char *problem)
 {
     if (json_is_integer(value))
         *text = slice_from_integer(json_integer_value(value), digits);
+    else if (is_whole_real(value))
+        *text = slice_from_integer((int64_t)json_real_value(value), digits);
     else if (json_is_boolean(value))
         *text = slice_of(json_is_true(value) ? "true" : "false");
     else
@@ -91,7 +101,8 @@ static bool read_text(const json_t *value, const char *name, char digits[static 
     for (size_t i = 0; i < text->length; i++)
         if ((unsigned char)text->data[i] < ' ' || text->data[i] == 0x7f)
             return problem_say(problem, "`%s` has a control character", name);
-    return true;
+    return slice_trim(*text).length == text->length ||
+           problem_say(problem, "`%s` has a space at its start or end", name);
 }
 
 static bool read_moment(const json_t *object, const char *name, int64_t *moment, char *problem)
@@ -218,7 +229,9 @@ static bool set_attribute(json_t *attributes, const struct caller_kind *kind, co
         return false;
     if (rule && rule->numeric)
         return set_number(attributes, rule, text, problem);
-    return put(attributes, name, kind ? json_stringn(text.data, text.length) : json_incref(value), problem);
+    bool as_text = kind || json_is_real(value);
+    return put(attributes, name, as_text ? json_stringn(text.data, text.length) : json_incref(value),
+               problem);
 }
 
 static bool set_attributes(json_t *attributes, const struct caller_kind *kind, json_t *given, char *problem)
@@ -319,11 +332,11 @@ static bool read_digest(const json_t *line, struct digest *digest, char *problem
 static bool check_version(const json_t *line, char *problem)
 {
     const json_t *version = json_object_get(line, "version");
-    if (json_integer_value(version) > REGISTRY_VERSION)
-        return problem_say(problem,
-                           "it has format version %lld, and this catraca knows version %d; upgrade it",
-                           json_integer_value(version), REGISTRY_VERSION);
-    return !version || json_integer_value(version) > 0 || problem_say(problem, "`version` must be 1");
+    if (json_number_value(version) > REGISTRY_VERSION)
+        return problem_say(problem, "it has format version %g, and this catraca knows version %d; upgrade it",
+                           json_number_value(version), REGISTRY_VERSION);
+    return !version || json_number_value(version) >= 1 ||
+           problem_say(problem, "`version` must be the number 1");
 }
 
 /* Attributes that the kind lists may stand beside `user`, as they do in a `known` list. */

@@ -142,6 +142,7 @@ def test_an_old_export_brings_no_revoked_token_back(gw):
     ('{"token": pt_secret}', "not valid JSON"),
     ("pt_secret,bob", "one whole JSON object"),
     ({"user": None}, "`user` is required"),
+    ({"user": "bob "}, "a space at its start or end"),
     ({"token": "secret"}, "starts with `pt_`"),
     ({"sha256": "00" * 32}, "exactly one of"),
     ({"quota": 5000}, "at most 1000"),
@@ -165,13 +166,14 @@ def test_a_bad_line_names_itself_and_nothing_changes(gw, redis, line, message):
 
 def test_import_reads_a_file_as_windows_saves_it(gw, tmp_path):
     path = tmp_path / "tokens.jsonl"
-    by_digest = {"sha256": sha256("pt_b").upper(), "user": 7, "company": 1, "revoked": False}
+    by_digest = {"sha256": sha256("pt_b").upper(), "user": 7, "company": 1, "quota": 9.0, "revoked": False}
     lines = f"\n {json.dumps(GOOD)} \n\n{json.dumps(by_digest)}"
     path.write_text(lines, "utf-16")
     assert "save the file as UTF-8" in refusal(gw, "import", path)
     path.write_text(lines, "utf-8-sig", newline="\r\n")
     token_command(gw, "import", path)
     assert listed(gw) == sorted(map(caller_id, ["pt_good", "pt_b"]))
+    assert records(gw, "show", "pt_b")[0]["attributes"] == {"company": "1", "plan": "free", "quota": 9}
 
 
 def test_a_command_says_when_redis_is_away(gw, redis):
