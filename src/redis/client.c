@@ -26,8 +26,8 @@ struct call {
     const struct redis_script *script;
     bool send_source;
     unsigned slot, bounces;
-    int64_t deadline, rest_until; /* by the patience clock */
-    int64_t sent_at;              /* by clock_steady */
+    int64_t deadline, run_by, rest_until; /* by the patience clock */
+    int64_t sent_at;                      /* by clock_steady */
     size_t size, word_count;
     size_t keys_length, length; /* of `words`: a script's window goes after its keys */
     char words[];
@@ -49,6 +49,7 @@ struct redis {
     size_t queued_bytes;
     struct task review;
     struct timer next_review;
+    int64_t review_by; /* the latest that next_review can be, by the patience clock */
     uint32_t pass;
     bool closing, reported_away;
     redis_watcher *watcher;
@@ -101,11 +102,9 @@ static void lose(struct call *call, struct shard *shard, const char *reason)
     finish(call, NULL);
 }
 
-/* Redis stops a little before the caller does, which leaves the reply time to travel. */
 static int64_t time_to_run(const struct call *call)
 {
-    const struct patience *patience = &call->redis->map.patience;
-    return call->deadline - patience->now - patience->timeout / 16;
+    return call->run_by - call->redis->map.patience.now;
 }
 
 static void send_call(struct call *call, struct shard *shard)
@@ -220,6 +219,12 @@ static int64_t review_call(struct call *call)
     return resting ? call->rest_until : call->deadline;
 }
 
+static void review_no_later_than(struct redis *redis, int64_t time)
+{
+    redis->review_by = time;
+    patience_wait(&redis->map.patience, &redis->next_review, time);
+}
+
 /* Sends the waiting calls that can go, and ends those that cannot wait. Calls made meanwhile get the next
  * pass. */
 static void review(struct task *task)
@@ -231,15 +236,15 @@ static void review(struct task *task)
     }
     patience_now(&redis->map.patience);
     redis->pass++;
-    int64_t soonest = INT64_MAX;
+    redis->review_by = INT64_MAX;
     const struct call *last = TAILQ_LAST(&redis->calls, calls);
     for (struct call *call = TAILQ_FIRST(&redis->calls), *next; call; call = next) {
         next = call == last ? NULL : TAILQ_NEXT(call, link);
         int64_t due = review_call(call);
-        soonest = MIN(soonest, due);
+        redis->review_by = MIN(redis->review_by, due);
     }
     if (!TAILQ_EMPTY(&redis->calls))
-        patience_wait(&redis->map.patience, &redis->next_review, soonest);
+        review_no_later_than(redis, redis->review_by);
 }
 
 static void on_review_due(struct timer *timer)
@@ -269,20 +274,19 @@ static struct call *create_call(struct redis *redis, unsigned slot, size_t words
     return call;
 }
 
-static void submit(struct call *call, int64_t steady_deadline, redis_callback *callback, void *context)
+static void submit(struct call *call, int64_t wait, redis_callback *callback, void *context)
 {
     struct redis *redis = call->redis;
-    struct patience *patience = &redis->map.patience;
     struct lane *lane = &redis->lanes[call->slot];
     struct shard *owner = redis->map.owners[call->slot];
     call->callback = callback;
     call->context = context;
-    call->deadline = steady_deadline ? patience_deadline(patience, steady_deadline)
-                                     : patience_now(patience) + patience->timeout;
-    if (TAILQ_EMPTY(&redis->calls))
-        patience_wait(patience, &redis->next_review, call->deadline);
+    call->deadline = patience_now(&redis->map.patience) + wait;
+    call->run_by = call->deadline - wait / 16; /* leaves the reply time to travel */
+    if (TAILQ_EMPTY(&redis->calls) || call->deadline < redis->review_by)
+        review_no_later_than(redis, call->deadline);
     TAILQ_INSERT_TAIL(&redis->calls, call, link);
-    if (lane->waiting++ == 0 && owner && owner->state == SHARD_UP && time_to_run(call) > 0)
+    if (lane->waiting++ == 0 && owner && owner->state == SHARD_UP)
         send_call(call, owner);
     else
         task_defer(redis->map.loop, &redis->review);
@@ -296,7 +300,7 @@ bool redis_command(struct redis *redis, unsigned slot, const slice *words, size_
         return false;
     call->word_count = word_count;
     call->length = (size_t)(protocol_put_words(call->words, words, word_count) - call->words);
-    submit(call, 0, callback, context);
+    submit(call, redis->map.patience.timeout, callback, context);
     return true;
 }
 
@@ -315,7 +319,7 @@ bool redis_eval(struct redis *redis, const struct redis_eval *eval, redis_callba
     call->length = (size_t)(protocol_put_words(end, eval->arguments, eval->argument_count) - call->words);
     call->word_count = SCRIPT_OPENING_WORDS + 1 + eval->key_count + 1 + eval->argument_count;
     call->script = eval->script;
-    submit(call, eval->deadline, callback, context);
+    submit(call, eval->wait ? eval->wait : redis->map.patience.timeout, callback, context);
     return true;
 }
 
@@ -335,11 +339,6 @@ unsigned redis_slot(const struct redis *redis, slice key)
 bool redis_is_away(const struct redis *redis, unsigned slot)
 {
     return slot_map_is_away(&redis->map, slot);
-}
-
-bool redis_any_away(const struct redis *redis)
-{
-    return redis->map.outage.away;
 }
 
 void redis_watch(struct redis *redis, redis_watcher *watcher, void *context)

@@ -11,19 +11,8 @@ static int64_t tick(const struct patience *patience)
 int64_t patience_now(struct patience *patience)
 {
     int64_t steady = clock_steady(), counted = MIN(steady - patience->read_at, 3 * tick(patience));
-    if (patience->read_at + counted < steady) {
-        patience->stall_start = patience->read_at + counted;
-        patience->stall_end = steady;
-    }
     patience->read_at = steady;
     return patience->now += counted;
-}
-
-int64_t patience_deadline(struct patience *patience, int64_t steady_deadline)
-{
-    int64_t now = patience_now(patience), start = steady_deadline - patience->timeout;
-    int64_t stalled = MAX(patience->stall_end - MAX(patience->stall_start, start), 0);
-    return now + steady_deadline - patience->read_at + stalled;
 }
 
 void patience_wait(const struct patience *patience, struct timer *timer, int64_t until)

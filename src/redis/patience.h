@@ -7,15 +7,11 @@
 struct patience {
     int64_t timeout;
     int64_t now;
-    int64_t read_at;                /* by clock_steady, as are the next two */
-    int64_t stall_start, stall_end; /* the last stretch that did not count */
+    int64_t read_at; /* by clock_steady */
 };
 
 /* Brings `now` and `read_at` up to date, and returns `now`. */
 int64_t patience_now(struct patience *patience);
-
-/* A deadline by clock_steady, set one timeout after some start, as a time on this clock. */
-int64_t patience_deadline(struct patience *patience, int64_t steady_deadline);
 
 /* Sets the timer to expire at `until`, or sooner: its owner checks the time, and waits again. */
 void patience_wait(const struct patience *patience, struct timer *timer, int64_t until);

@@ -77,7 +77,7 @@ static bool send_batch(struct batch *batch)
         .key_count = input.key_count,
         .arguments = input.arguments,
         .argument_count = SCRIPT_ARGUMENT_COUNT,
-        .deadline = batch->wait < batcher->owner->settings->timeout ? batch->sent_at + batch->wait : 0,
+        .wait = batch->wait,
     };
     return redis_eval(batcher->redis, &eval, on_reply, batch);
 }

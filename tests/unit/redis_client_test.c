@@ -118,10 +118,10 @@ static void expect_answers(size_t count, const char *answers)
     assert_slice_equal(buffer_contents(&the.answers), answers);
 }
 
-static bool try_eval(const char *key, int64_t deadline)
+static bool try_eval(const char *key, int64_t wait)
 {
     slice keys[] = {slice_of(key)};
-    struct redis_eval call = {the.script, 0, keys, &SLICE("argument"), 1, 1, deadline};
+    struct redis_eval call = {the.script, 0, keys, &SLICE("argument"), 1, 1, wait};
     return redis_eval(the.redis, &call, record, NULL);
 }
 
@@ -139,9 +139,8 @@ static int64_t window_end(void)
     return (int64_t)be64toh(window[1]);
 }
 
-static int start(void **state)
+static int start_with_timeout(int64_t timeout)
 {
-    (void)state;
     the = (struct fixture){.directory = "/tmp/catraca-XXXXXX", .path.sun_family = AF_UNIX};
     snprintf(the.path.sun_path, sizeof the.path.sun_path, "%s/socket", mkdtemp(the.directory));
     the.listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
@@ -152,10 +151,22 @@ static int start(void **state)
         (struct redis_url){.display = SLICE("unix://test"), .addresses = &the.address, .address_count = 1};
     the.loop = loop_create();
     timer_init(&the.turn, the.loop, end_turn);
-    the.redis = redis_create(the.loop, &the.url, SLICE("test"), 250 * MILLISECOND);
+    the.redis = redis_create(the.loop, &the.url, SLICE("test"), timeout);
     the.script = redis_script(the.redis, SLICE("return 1"));
     accept_client();
     return 0;
+}
+
+static int start(void **state)
+{
+    (void)state;
+    return start_with_timeout(250 * MILLISECOND);
+}
+
+static int start_patient(void **state)
+{
+    (void)state;
+    return start_with_timeout(HOUR);
 }
 
 static int stop(void **state)
@@ -220,30 +231,34 @@ static void a_step_of_redis_s_clock_costs_one_round_trip(void **state)
     assert_in_range(window_end(), redis_time - HOUR, redis_time - HOUR + MINUTE);
     say("+a\r\n");
     expect_answers(1, "a ");
-    assert_false(redis_any_away(the.redis));
+    assert_false(redis_is_away(the.redis, 0));
 }
 
 static void the_thread_s_own_delay_fails_no_call(void **state)
 {
     (void)state;
-    int64_t deadline = clock_steady() + 250 * MILLISECOND;
     eval("a");
     usleep(400 * MILLISECOND);
-    assert_true(try_eval("b", deadline));
+    eval("b");
     expect_script("EVALSHA", "a");
     expect_script("EVALSHA", "b");
     say("+a\r\n+b\r\n");
     expect_answers(2, "a b ");
-    assert_false(redis_any_away(the.redis));
+    assert_false(redis_is_away(the.redis, 0));
 }
 
-static void a_call_whose_time_is_spent_is_not_sent(void **state)
+static void a_call_with_a_short_wait_is_sent_and_given_up_on_first(void **state)
 {
     (void)state;
-    assert_true(try_eval("a", clock_steady() - HOUR));
-    assert_int_equal(the.answer_count, 0);
+    eval("a");
+    assert_true(try_eval("b", 30 * MILLISECOND));
+    expect_script("EVALSHA", "a");
+    expect_script("EVALSHA", "b");
+    assert_in_range(window_end(), redis_time, redis_time + MINUTE);
     expect_answers(1, "- ");
-    expect_silence();
+    say("+a\r\n+b\r\n");
+    expect_answers(2, "- a ");
+    assert_false(redis_is_away(the.redis, 0));
 }
 
 static void a_call_on_a_dropped_link_is_not_sent_again(void **state)
@@ -256,7 +271,7 @@ static void a_call_on_a_dropped_link_is_not_sent_again(void **state)
     eval("b");
     accept_client();
     expect_script("EVALSHA", "b");
-    assert_false(redis_any_away(the.redis));
+    assert_false(redis_is_away(the.redis, 0));
 }
 
 static void a_silent_redis_is_away_until_a_probe_is_answered(void **state)
@@ -320,7 +335,8 @@ int main(void)
         scenario(calls_keep_their_order_when_the_script_is_missing),
         scenario(a_step_of_redis_s_clock_costs_one_round_trip),
         scenario(the_thread_s_own_delay_fails_no_call),
-        scenario(a_call_whose_time_is_spent_is_not_sent),
+        cmocka_unit_test_setup_teardown(a_call_with_a_short_wait_is_sent_and_given_up_on_first, start_patient,
+                                        stop),
         scenario(a_call_on_a_dropped_link_is_not_sent_again),
         scenario(a_silent_redis_is_away_until_a_probe_is_answered),
         scenario(a_server_that_is_not_redis_is_away),

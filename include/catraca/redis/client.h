@@ -29,8 +29,7 @@ unsigned redis_slot(const struct redis *redis, slice key);
 /* Whether the slot's shard is known to be away, so that a call would fail at once. */
 bool redis_is_away(const struct redis *redis, unsigned slot);
 
-/* Whether any shard is. The watcher hears, from the loop, each time that this changes. */
-bool redis_any_away(const struct redis *redis);
+/* The watcher hears, from the loop, when the first shard goes away and when the last is back. */
 typedef void redis_watcher(void *context, bool away);
 void redis_watch(struct redis *redis, redis_watcher *watcher, void *context);
 
@@ -50,7 +49,7 @@ struct redis_eval {
     unsigned slot;
     const slice *keys, *arguments;
     size_t key_count, argument_count;
-    int64_t deadline; /* by clock_steady; 0 for the timeout from now */
+    int64_t wait; /* at most the timeout, or 0 for all of it */
 };
 
 /* As redis_command. */
