@@ -21,8 +21,12 @@ static void read_source(struct field field, struct caller_kind *kind)
     name = slice_trim(name);
     for (size_t i = 0; i < COUNT_OF(sources); i++) {
         bool named = i >= 2;
-        if (!slice_equal_nocase(word, slice_of(words[i])) || (named ? !http_is_token(name) : name.length > 0))
+        if (!slice_equal_nocase(word, slice_of(words[i])))
             continue;
+        if (named ? !http_is_token(name) : name.length > 0)
+            field_fault(field, "`%s` %s", words[i],
+                        named ? "is followed by one name, as in `header X-Api-Key`"
+                              : "stands alone; to choose among credentials, use `prefix`");
         kind->source = sources[i];
         kind->source_name = named ? loader_keep(field.loader, name) : i ? SLICE("Basic") : SLICE("Bearer");
         return;
@@ -181,8 +185,8 @@ static slice read_jwt(struct field map, struct jwt_settings *jwt)
     if (!field_is_record(map, NAMES("secret", "jwks", "issuer", "audience", "ca")))
         return SLICE_NONE;
     struct field jwks = field_of(map, "jwks"), ca = field_of(map, "ca");
-    jwt->issuer = field_text(field_of(map, "issuer"));
-    jwt->audiences = field_texts(field_of(map, "audience"), &jwt->audience_count);
+    jwt->issuer = field_text(field_unless_emptied(map, "issuer"));
+    jwt->audiences = field_texts(field_unless_emptied(map, "audience"), &jwt->audience_count);
     if (field_is_given(jwks))
         field_forbid(field_of(map, "secret"), "and `jwks` both give keys; keep one");
     else

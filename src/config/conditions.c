@@ -121,15 +121,25 @@ static void check_caller_kind(struct field item, slice value)
                 suggest(item.loader, value, names));
 }
 
+static bool is_one_address(slice text)
+{
+    struct ip_range range;
+    return ip_range_parse(text, &range) &&
+           (range.bits == 128 || (range.bits == 64 && !ip_is_v4(&range.base)));
+}
+
 void check_fact_value(struct field field, const struct fact *fact, slice value)
 {
     if (!slice_trim(value).length)
         field_fault(field, "an empty `%s` counts as missing, and matches nothing; remove it",
                     fact->text.data);
-    else if (fact->kind == FACT_METHOD && (!http_is_token(value) || strpbrk(value.data, "*|")))
+    else if (fact->kind == FACT_METHOD &&
+             (!http_is_token(value) || strpbrk(value.data, "*|") || http_list_has(SLICE("any,all"), value)))
         field_reject(field, "write several as a list, such as `[GET, POST]`, or leave it out to match all");
     else if (fact->kind == FACT_HOST && strpbrk(value.data, "*/, "))
         field_reject(field, "list each name in full, such as `[example.com, api.example.com]`");
+    else if (fact->kind == FACT_ADDRESS && !is_one_address(value))
+        field_reject(field, "name one address, or give a range its rate in `overrides`");
     else if (fact->kind == FACT_CALLER_KIND)
         check_caller_kind(field, value);
     else if (fact->kind == FACT_CLASS)
@@ -167,7 +177,17 @@ static bool read_criterion(struct field entry, struct criterion *criterion)
     return true;
 }
 
-const struct condition *read_condition(struct field field)
+static void check_captures(struct field map, struct clause *clause, const struct condition *outer)
+{
+    for (size_t i = 0; i < clause->count; i++) {
+        const struct criterion *criterion = &clause->criteria[i];
+        if (criterion->kind == CRITERION_VALUES && criterion->fact.kind == FACT_PATH &&
+            !captures(&(struct condition){.clauses = clause, .count = 1}, criterion->fact.name))
+            check_capture(field_of(map, criterion->fact.text.data), &criterion->fact, outer);
+    }
+}
+
+const struct condition *read_condition(struct field field, const struct condition *outer)
 {
     struct loader *loader = field.loader;
     if (!field_is_set(field))
@@ -186,6 +206,7 @@ const struct condition *read_condition(struct field field)
         clause->criteria = loader_array(loader, size, sizeof *clause->criteria);
         for (size_t j = 0; j < size; j++)
             clause->count += read_criterion(field_entry(map, j), &clause->criteria[clause->count]);
+        check_captures(map, clause, outer);
     }
     loader_need(loader, condition_finish(condition, loader->arena));
     return condition;

@@ -27,6 +27,7 @@ struct node {
     struct place place;
     slice text;     /* ends in NUL */
     slice variable; /* the first that was expanded into it, or SLICE_NONE */
+    bool defaulted; /* one of them has a default */
     struct entry *entries;
     size_t count;
     struct table members; /* a map's values, by key, once it is large */

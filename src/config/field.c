@@ -59,6 +59,17 @@ struct field field_required(struct field map, const char *key, const char *examp
     return field;
 }
 
+struct field field_unless_emptied(struct field map, const char *key)
+{
+    struct field field = field_of(map, key);
+    if (!field_is(field, NODE_NULL) || !field.value->variable.data || field.value->defaulted)
+        return field;
+    const char *variable = field.value->variable.data;
+    field_fault(field, "`%s` is empty; set %s, or write `${%s:-}` if it may be", key, variable, variable);
+    field.value->kind = NODE_BROKEN;
+    return field;
+}
+
 size_t field_map_size(struct field field)
 {
     if (field_is(field, NODE_MAP))

@@ -2,6 +2,7 @@
  * for a field that is absent or empty. Text that a reader returns lives in the snapshot. */
 #pragma once
 
+#include "catraca/config/suggest.h"
 #include "document.h"
 
 struct field {
@@ -35,6 +36,10 @@ struct field field_of(struct field map, const char *key);
 
 /* The same, noting a fault if it is not given; `example` is a value for it. */
 struct field field_required(struct field map, const char *key, const char *example);
+
+/* The same as field_of, for a key whose absence is lenient: notes a fault if a variable with no default has
+ * left it empty, as Compose and systemd do with one that they lack. */
+struct field field_unless_emptied(struct field map, const char *key);
 
 /* Whether it is a map. Notes a fault for any other value, and for each key that is not among `keys`. */
 bool field_is_record(struct field field, const char *const *keys);
@@ -80,6 +85,3 @@ const char *text_shown(struct loader *loader, slice text);
 /* For a message: "did you mean `X`?", or else "use one of ...". */
 const char *suggest(struct loader *loader, slice word, const char *const *names);
 const char *suggest_from_table(struct loader *loader, slice word, const struct table *names);
-
-/* The name that `word` is a slip for, or NULL. */
-const char *nearest_name(slice word, const char *const *names);

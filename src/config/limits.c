@@ -7,6 +7,25 @@ enum { MAX_KEY_FACTS = 16 };
 
 static const struct fact address_fact = {FACT_ADDRESS, SLICE_INIT(""), SLICE_INIT("address")};
 
+/* In the order of `enum algorithm`, then another name for the first. */
+static const char *const algorithm_names[] = {"gcra",        "fixed-window", "sliding-window",
+                                              "concurrency", "token-bucket", NULL};
+
+const char *algorithm_name(enum algorithm algorithm)
+{
+    return algorithm_names[algorithm];
+}
+
+/* For a faulty one, loading goes on with the algorithm that the other keys suit. */
+static enum algorithm read_algorithm(struct field entry)
+{
+    struct field field = field_of(entry, "algorithm");
+    int guess = field_of(entry, "count_refused").value ? ALGORITHM_FIXED_WINDOW : ALGORITHM_GCRA;
+    int choice =
+        field_choice(field, algorithm_names, field_of(entry, "max").value ? ALGORITHM_CONCURRENCY : guess);
+    return field_is_given(field) && choice <= ALGORITHM_CONCURRENCY ? (enum algorithm)choice : ALGORITHM_GCRA;
+}
+
 static void read_key(struct field field, struct limit *limit)
 {
     size_t size = field_list_size(field);
@@ -155,6 +174,8 @@ static void read_answer(struct field entry, struct limit *limit)
 
     slice name = field_text(reply);
     limit->reply = name.data ? table_get(&loader->replies, name) : loader->config->replies.limited;
+    if (name.data)
+        *loader_slot(loader, &loader->used_replies, name) = loader;
     if (!limit->reply)
         field_fault(reply, "no reply is named %s; %s", field_shown(reply),
                     suggest_from_table(loader, name, &loader->replies));
@@ -192,26 +213,19 @@ static void work_out(struct loader *loader, struct limit *limit)
 
 static void read_limit(struct field entry, struct limit *limit)
 {
-    static const enum algorithm algorithms[] = {ALGORITHM_GCRA, ALGORITHM_GCRA, ALGORITHM_FIXED_WINDOW,
-                                                ALGORITHM_SLIDING_WINDOW, ALGORITHM_CONCURRENCY};
     struct loader *loader = entry.loader;
     limit->name = field_key_name(entry);
     field_is_record(entry,
                     NAMES("rate", "when", "unless", "key", "algorithm", "rate_by", "rates", "rate_from",
                           "cost", "overrides", "count_refused", "counts", "block_for", "max", "job",
                           "retry_after", "shadow", "fail_closed", "headers", "label", "reply"));
-    struct field when = field_of(entry, "when"), algorithm = field_of(entry, "algorithm");
-    limit->when = read_condition(when);
+    struct field when = field_of(entry, "when");
+    limit->when = read_condition(when, NULL);
     if (limit->when && !limit->when->count)
         field_fault(when, "an empty list holds for no request; remove `when` to limit them all");
-    limit->unless = read_condition(field_of(entry, "unless"));
+    limit->unless = read_condition(field_of(entry, "unless"), limit->when);
     read_key(field_of(entry, "key"), limit);
-
-    /* For an algorithm that is faulty, go on with the one that the other keys suit. */
-    int guess = field_of(entry, "max").value ? 4 : field_of(entry, "count_refused").value ? 2 : 0;
-    int choice = field_choice(
-        algorithm, NAMES("gcra", "token-bucket", "fixed-window", "sliding-window", "concurrency"), guess);
-    limit->algorithm = algorithms[field_is_given(algorithm) ? choice : 0];
+    limit->algorithm = read_algorithm(entry);
     read_rates(entry, limit);
     work_out(loader, limit);
     read_counting(entry, limit);

@@ -73,6 +73,7 @@ static void read_conf(struct loader *loader, const struct config_source *source)
     read_routes(field_of(conf, "routes"));
     read_limits(field_of(conf, "limits"));
     check_classes(loader);
+    check_reply_names(field_of(conf, "replies"));
 
     const struct upstream_group **groups =
         loader_array(loader, loader->config->upstream_count, sizeof *groups);

@@ -43,7 +43,8 @@ struct loader {
     json_t *json;
 
     /* What one section leaves for another, by name. */
-    struct table replies, upstreams, client_contexts, used_classes, mentioned_classes, route_captures;
+    struct table replies, used_replies, upstreams, client_contexts, used_classes, mentioned_classes,
+        route_captures;
     const struct upstream_group **groups;
     const struct redis_url *registry;
     bool every_class_counts; /* a limit is keyed by `class` */

@@ -75,6 +75,7 @@ static bool expand_variable(struct loader *loader, struct node *scalar, slice in
     slice name = loader_need_text(loader, arena_copy(&loader->scratch, slice_first(inside, length)));
     if (!scalar->variable.data)
         scalar->variable = name;
+    scalar->defaulted |= rest.length > 0;
     slice value = slice_of(getenv(name.data));
     if (rest.length && !value.length)
         return expand(loader, scalar, slice_skip(rest, 2), depth + 1);

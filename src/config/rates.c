@@ -119,7 +119,7 @@ static void read_override(struct field item, struct limit *limit, struct overrid
     *override = (struct override){.cost = -1};
     if (!field_is_record(item, NAMES("when", "rate", "cost", "max")) && field_is_given(item))
         return;
-    override->when = read_condition(field_required(item, "when", "{caller.user: NAME}"));
+    override->when = read_condition(field_required(item, "when", "{caller.user: NAME}"), limit->when);
     struct field cost = field_of(item, "cost"), rate = rate_field(item, limit, !field_is_given(cost));
     override->cost = read_cost(item, limit, -1);
     if (field_is_set(rate)) {

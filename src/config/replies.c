@@ -172,3 +172,16 @@ void read_replies(struct field replies)
         .error = table_get(&loader->replies, SLICE("error")),
     };
 }
+
+/* A misspelt built-in name would leave the built-in reply in place, and say nothing. */
+void check_reply_names(struct field replies)
+{
+    for (size_t i = 0; field_is(replies, NODE_MAP) && i < replies.value->count; i++) {
+        struct field entry = field_entry(replies, i);
+        const char *meant =
+            nearest_name(entry.name, NAMES("limited", "unavailable", "invalid-credential", "error"));
+        if (meant && !field_of(replies, meant).value && !table_get(&replies.loader->used_replies, entry.name))
+            loader_fault(replies.loader, entry.key_place, "no limit uses the reply %s; did you mean `%s`?",
+                         text_shown(replies.loader, entry.name), meant);
+    }
+}

@@ -109,6 +109,7 @@ static void read_route(struct field item, struct route_list *list)
         return;
     struct field class = field_of(item, "class"), upstream = field_of(item, "upstream");
     struct route route = loader->snapshot->default_route;
+    route.line = item.value->place.line;
     route.class = use_class(class, field_text(class));
     if (field_is_set(upstream))
         route.upstream = read_upstreams(upstream);

@@ -12,6 +12,7 @@ void read_caller_kinds(struct field callers);
 void read_routes(struct field routes);
 void read_limits(struct field limits);
 void check_classes(struct loader *loader);
+void check_reply_names(struct field replies);
 
 /* False for an address that is absent or faulty. */
 bool read_listen_address(struct field entry, struct listen_address *address);
@@ -27,7 +28,9 @@ const struct ip_range *read_ranges(struct field field, size_t *count);
 /* NULL for one that is absent or faulty. */
 const struct fact *read_fact(struct field field);
 const struct pattern *read_pattern(struct field field);
-const struct condition *read_condition(struct field field);
+
+/* `outer`, which may be NULL, is the limit's `when`, whose captures this one may ask for. */
+const struct condition *read_condition(struct field field, const struct condition *outer);
 
 /* A route's `method`, `host` and `path`. */
 struct clause read_route_clause(struct field route);

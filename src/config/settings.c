@@ -36,7 +36,7 @@ static void read_store(struct field map, struct store_settings *store)
     if (!field_is_record(map,
                          NAMES("url", "prefix", "timeout", "fail_closed", "fallback", "max_keys", "tls")))
         map.loader->faulty_redis |= field_is_given(map);
-    store->url = read_redis_url(field_of(map, "url"), field_of(map, "tls"));
+    store->url = read_redis_url(field_unless_emptied(map, "url"), field_of(map, "tls"));
     struct field prefix = field_of(map, "prefix");
     store->prefix = field_text(prefix);
     if (!store->prefix.data)
@@ -90,6 +90,14 @@ static slice read_access_log(struct field field)
     return slice_equal_nocase(text, SLICE("stdout")) ? SLICE("stdout") : slice_of(field_path(field));
 }
 
+/* Browsers leave it out of `Origin`. */
+static slice without_default_port(slice origin)
+{
+    slice port = slice_starts_with_nocase(origin, SLICE("https:")) ? SLICE(":443") : SLICE(":80");
+    size_t rest = origin.length - port.length;
+    return slice_equal(slice_skip(origin, rest), port) ? slice_first(origin, rest) : origin;
+}
+
 static void read_cors(struct field map, struct config *config)
 {
     if (!field_is_record(map, NAMES("origins")))
@@ -103,7 +111,7 @@ static void read_cors(struct field map, struct config *config)
         const char *separator = strstr(origin.data, "://");
         const char *end = separator ? separator + 3 + strcspn(separator + 3, "/?#*, ") : NULL;
         if (end && end > separator + 3 && (!*end || strcmp(end, "/") == 0))
-            origin = loader_keep(map.loader, slice_between(origin.data, end));
+            origin = loader_keep(map.loader, without_default_port(slice_between(origin.data, end)));
         else if (!slice_equal(origin, SLICE("*")))
             field_reject(field_item(list, i),
                          "write an origin in full, such as `https://app.example.com`, or `\"*\"` for all");

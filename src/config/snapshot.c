@@ -24,7 +24,7 @@ void config_release(const struct config *config)
 const struct route *config_route(const struct config *config, struct facts *facts)
 {
     const struct snapshot *snapshot = snapshot_of(config);
-    struct ids candidates = condition_index_search(&snapshot->route_index, facts);
+    struct ids candidates = condition_index_search(&snapshot->route_index, facts, NULL);
     for (size_t i = 0; i < candidates.count; i++) {
         const struct route_entry *entry = &snapshot->routes[candidates.items[i]];
         const struct pattern *pattern = NULL;
@@ -55,13 +55,13 @@ static bool applies(const struct limit *limit, struct facts *facts, const struct
 size_t config_match_limits(const struct config *config, struct facts *facts,
                            const struct limit_match **matches)
 {
-    struct ids candidates = condition_index_search(&snapshot_of(config)->limit_index, facts);
+    struct ids candidates = condition_index_search(&snapshot_of(config)->limit_index, facts, NULL);
     struct limit_match *found =
         candidates.count ? arena_take(facts->arena, candidates.count * sizeof *found) : NULL;
     if (candidates.count && !found)
         facts->fault = FACTS_NO_MEMORY;
     size_t count = 0;
-    for (size_t i = 0; found && i < candidates.count; i++) {
+    for (size_t i = 0; found && i < candidates.count && !facts->wants_body; i++) {
         found[count] = (struct limit_match){&config->limits[candidates.items[i]], NULL};
         count += applies(found[count].limit, facts, &found[count].own);
     }
@@ -90,8 +90,8 @@ const struct override *limit_find_override(const struct limit *limit, struct fac
 {
     if (!limit->override_count)
         return NULL;
-    struct ids candidates = condition_index_search(&limit->override_index, facts);
-    for (size_t i = 0; i < candidates.count; i++)
+    struct ids candidates = condition_index_search(&limit->override_index, facts, own);
+    for (size_t i = 0; i < candidates.count && !facts->wants_body; i++)
         if (condition_holds(limit->overrides[candidates.items[i]].when, facts, &own))
             return &limit->overrides[candidates.items[i]];
     return NULL;

@@ -1,3 +1,5 @@
+#include "catraca/config/suggest.h"
+
 #include "field.h"
 
 enum { LONGEST_COMPARED = 48, LONGEST_SHOWN = 80, MOST_LISTED = 24 };

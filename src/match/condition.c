@@ -1,10 +1,9 @@
 #include "catraca/match/condition.h"
 
+#include "address.h"
 #include "trie.h"
 
 #include <stdlib.h>
-
-enum { FEW_PATTERNS = 4 };
 
 /* Sorted by `first`; `reach` is the highest address in this range or any before it. */
 struct address_span {
@@ -41,18 +40,15 @@ bool criterion_of_ranges(struct criterion *criterion, struct arena *arena, const
     struct address_span *spans = arena_array(arena, count, sizeof *spans);
     if (!spans)
         return false;
-    for (size_t i = 0; i < count; i++) {
-        spans[i].first = spans[i].reach = ranges[i].base;
-        for (unsigned bit = ranges[i].bits; bit < 128; bit++) {
-            spans[i].first.bytes[bit / 8] &= (uint8_t) ~(0x80U >> bit % 8);
-            spans[i].reach.bytes[bit / 8] |= (uint8_t)(0x80U >> bit % 8);
-        }
-    }
+    for (size_t i = 0; i < count; i++)
+        spans[i] = (struct address_span){address_fill(ranges[i].base, ranges[i].bits, false),
+                                         address_fill(ranges[i].base, ranges[i].bits, true)};
     qsort(spans, count, sizeof *spans, compare_addresses);
     for (size_t i = 1; i < count; i++)
         if (compare_addresses(&spans[i].reach, &spans[i - 1].reach) < 0)
             spans[i].reach = spans[i - 1].reach;
-    *criterion = (struct criterion){.kind = CRITERION_RANGES, .count = count, .spans = spans};
+    *criterion =
+        (struct criterion){.kind = CRITERION_RANGES, .count = count, .ranges = ranges, .spans = spans};
     return true;
 }
 
@@ -60,7 +56,7 @@ bool criterion_of_patterns(struct criterion *criterion, struct arena *arena,
                            const struct pattern *const *patterns, size_t count)
 {
     *criterion = (struct criterion){.kind = CRITERION_PATTERNS, .count = count, .patterns = patterns};
-    if (count <= FEW_PATTERNS)
+    if (count <= INDEX_FEW)
         return true;
     criterion->trie = arena_array(arena, 1, sizeof *criterion->trie);
     for (size_t i = 0; i < count; i++) {
@@ -102,6 +98,17 @@ static bool reads_body(const struct clause *clause)
     return last && last->kind == CRITERION_VALUES && last->fact.kind == FACT_BODY;
 }
 
+static bool index_clauses(struct condition *condition, struct arena *arena)
+{
+    condition->index = arena_array(arena, 1, sizeof *condition->index);
+    for (size_t i = 0; condition->index && i < condition->count; i++) {
+        struct condition alone = {.clauses = &condition->clauses[i], .count = 1};
+        if (!condition_index_add(condition->index, arena, &alone, (uint32_t)i))
+            return false;
+    }
+    return condition->index != NULL;
+}
+
 bool condition_finish(struct condition *condition, struct arena *arena)
 {
     struct clause *ordered = arena_array(arena, condition->count, sizeof *ordered), *next = ordered;
@@ -120,7 +127,7 @@ bool condition_finish(struct condition *condition, struct arena *arena)
         if (reads_body(&condition->clauses[i]))
             *next++ = condition->clauses[i];
     condition->clauses = ordered;
-    return true;
+    return condition->count <= INDEX_FEW || index_clauses(condition, arena);
 }
 
 static bool has_address(const struct criterion *criterion, const struct ip *address)
@@ -163,8 +170,11 @@ static bool criterion_holds(const struct criterion *criterion, struct facts *fac
 
 bool condition_holds(const struct condition *condition, struct facts *facts, const struct pattern **own)
 {
-    for (size_t i = 0; i < condition->count; i++) {
-        const struct clause *clause = &condition->clauses[i];
+    struct ids found = {.count = condition->count};
+    if (condition->index)
+        found = condition_index_search(condition->index, facts, own ? *own : NULL);
+    for (size_t i = 0; i < found.count; i++) {
+        const struct clause *clause = &condition->clauses[found.items ? found.items[i] : i];
         const struct pattern *pattern = own ? *own : NULL;
         size_t held = 0;
         while (held < clause->count && criterion_holds(&clause->criteria[held], facts, &pattern))

@@ -1,9 +1,13 @@
 #include "catraca/match/facts.h"
 
+#include "address.h"
+#include "catraca/base/digest.h"
 #include "catraca/match/pattern.h"
 #include "parameters.h"
 #include "path.h"
 #include "spelling.h"
+
+#include <sodium.h>
 
 enum { MAX_FACT_LENGTH = 256 };
 
@@ -56,6 +60,18 @@ bool fact_is_of_caller(const struct fact *fact)
            fact->kind == FACT_CALLER_ATTRIBUTE;
 }
 
+slice fact_shown(const struct fact *fact, slice value, char storage[static FACT_SHOWN_SIZE])
+{
+    if (fact->kind != FACT_HEADER && fact->kind != FACT_COOKIE && fact->kind != FACT_QUERY &&
+        fact->kind != FACT_BODY)
+        return value;
+    struct digest digest = digest_of(value);
+    char *hex = slice_put(storage, SLICE("sha256:"));
+    size_t room = FACT_SHOWN_SIZE - (size_t)(hex - storage);
+    sodium_bin2hex(hex, room, digest.bytes, room / 2);
+    return (slice){storage, FACT_SHOWN_SIZE - 1};
+}
+
 bool facts_init(struct facts *facts, struct arena *arena, const struct http_request *request,
                 const struct ip *address)
 {
@@ -69,7 +85,7 @@ static slice spell_address(struct arena *arena, struct ip ip)
     char text[IP_TEXT_SIZE];
     if (ip_is_v4(&ip))
         return arena_copy(arena, ip_format(&ip, text));
-    memset(ip.bytes + 8, 0, 8);
+    ip = address_fill(ip, 64, false);
     return arena_join(arena, (slice[]){ip_format(&ip, text), SLICE("/64")}, 2);
 }
 

@@ -1,106 +1,116 @@
 /* Each clause is filed under one of its criteria, since it cannot hold unless that one does. */
 #include "catraca/match/index.h"
 
+#include "address.h"
 #include "trie.h"
 
-/* Up to this many conditions are quicker to try one by one than to look up by yet another fact. */
-enum { FEW = 4 };
-
-/* The clauses that are filed under one fact. */
+/* The clauses that are filed under one fact, or under the address ranges of one length. */
 struct fact_file {
-    const struct fact *fact;
+    const struct fact *fact; /* NULL for ranges */
+    unsigned bits;
     struct table by_value; /* of struct ids */
     struct ids all;
     struct fact_file *next;
 };
 
-/* Captures are not known before the clause's own pattern has matched, and a body may not be read yet. */
-static bool can_file_by_value(const struct criterion *criterion)
+/* The lists that a clause would join, were it filed under one of its criteria. */
+struct filing {
+    struct ids **lists;
+    size_t count;
+    size_t crowd; /* the most clauses that a request would meet there */
+};
+
+static bool join(struct filing *filing, struct ids *list)
 {
-    return criterion->kind == CRITERION_VALUES && criterion->fact.kind != FACT_PATH &&
-           criterion->fact.kind != FACT_BODY;
+    filing->lists[filing->count++] = list;
+    if (list && list->count > filing->crowd)
+        filing->crowd = list->count;
+    return list != NULL;
 }
 
-/* The longest list that filing under these values would join. */
-static size_t crowd_by_value(const struct condition_index *index, const struct criterion *criterion)
+static bool join_file(struct filing *filing, struct condition_index *index, struct arena *arena, slice name,
+                      struct fact_file wanted, slice value)
 {
-    const struct fact_file *file = table_get(&index->facts_by_text, criterion->fact.text);
-    size_t crowd = 0;
-    for (size_t i = 0; file && i < criterion->values.capacity; i++) {
-        const struct ids *ids = table_get(&file->by_value, criterion->values.entries[i].key);
-        if (ids && ids->count > crowd)
-            crowd = ids->count;
-    }
-    return crowd;
-}
-
-static bool file_by_value(struct condition_index *index, struct arena *arena,
-                          const struct criterion *criterion, uint32_t id)
-{
-    void **slot = table_slot(&index->facts_by_text, arena, criterion->fact.text);
-    if (slot && !*slot && (*slot = arena_take(arena, sizeof(struct fact_file)))) {
-        *(struct fact_file *)*slot = (struct fact_file){.fact = &criterion->fact, .next = index->facts};
-        index->facts = *slot;
+    void **slot = name.data && value.data ? table_slot(&index->files_by_name, arena, name) : NULL;
+    if (slot && !*slot && (*slot = arena_take(arena, sizeof wanted))) {
+        wanted.next = index->files;
+        index->files = memcpy(*slot, &wanted, sizeof wanted);
     }
     struct fact_file *file = slot ? *slot : NULL;
-    if (!file)
+    void **list = file ? table_slot(&file->by_value, arena, value) : NULL;
+    if (!list)
         return false;
-    for (size_t i = 0; i < criterion->values.capacity; i++) {
-        slice value = criterion->values.entries[i].key;
-        if (!value.data)
-            continue;
-        void **ids = table_slot(&file->by_value, arena, value);
-        if (ids && !*ids)
-            *ids = arena_array(arena, 1, sizeof(struct ids));
-        if (!ids || !*ids || !ids_add(*ids, arena, id))
-            return false;
-    }
-    return ids_add(&file->all, arena, id);
+    if (!*list)
+        *list = arena_array(arena, 1, sizeof(struct ids));
+    filing->lists[filing->count++] = &file->all;
+    return join(filing, *list);
 }
 
-/* The lists that filing under these patterns would join; `crowd` becomes the length of the longest. */
-static struct ids **lists_by_path(struct condition_index *index, struct arena *arena,
-                                  const struct criterion *criterion, size_t *crowd)
+static slice bytes_of(const struct ip *ip)
 {
-    if (!index->paths)
+    return (slice){(const char *)ip->bytes, sizeof ip->bytes};
+}
+
+static bool join_range(struct filing *filing, struct condition_index *index, struct arena *arena,
+                       const struct ip_range *range)
+{
+    struct ip first = address_fill(range->base, range->bits, false);
+    return join_file(filing, index, arena, (slice){(const char *)&range->bits, sizeof range->bits},
+                     (struct fact_file){.bits = range->bits}, arena_copy(arena, bytes_of(&first)));
+}
+
+/* False when memory is out. */
+static bool plan_filing(struct filing *filing, struct condition_index *index, struct arena *arena,
+                        const struct criterion *criterion)
+{
+    size_t most = criterion->kind == CRITERION_VALUES ? criterion->values.count : criterion->count;
+    *filing = (struct filing){.lists = arena_array(arena, 2 * most, sizeof *filing->lists)};
+    bool sound = filing->lists != NULL;
+    if (criterion->kind == CRITERION_PATTERNS && !index->paths)
         index->paths = arena_array(arena, 1, sizeof *index->paths);
-    struct ids **lists = arena_array(arena, criterion->count, sizeof *lists);
-    *crowd = 0;
-    for (size_t i = 0; lists && i < criterion->count; i++) {
-        if (!(lists[i] = trie_place(index->paths, arena, criterion->patterns[i])))
-            return NULL;
-        if (lists[i]->count > *crowd)
-            *crowd = lists[i]->count;
+    for (size_t i = 0; sound && criterion->kind == CRITERION_PATTERNS && i < most; i++)
+        sound = join(filing, trie_place(index->paths, arena, criterion->patterns[i]));
+    for (size_t i = 0; sound && criterion->kind == CRITERION_RANGES && i < most; i++)
+        sound = join_range(filing, index, arena, &criterion->ranges[i]);
+    for (size_t i = 0; sound && i < criterion->values.capacity; i++) {
+        slice value = criterion->values.entries[i].key;
+        sound = !value.data || join_file(filing, index, arena, criterion->fact.text,
+                                         (struct fact_file){.fact = &criterion->fact}, value);
     }
-    return lists;
+    return sound;
+}
+
+/* A capture is not known before the clause's own pattern has matched. Until a body is read, all that is filed
+ * under it is a candidate, which is quick only if nothing else keeps the first from asking for the body. */
+static bool can_file_by_value(const struct criterion *criterion, const struct clause *clause, bool has_path)
+{
+    if (criterion->kind != CRITERION_VALUES)
+        return criterion->kind == CRITERION_RANGES;
+    return criterion->fact.kind == FACT_PATH ? !has_path
+                                             : criterion->fact.kind != FACT_BODY || clause->count == 1;
 }
 
 static bool file_clause(struct condition_index *index, struct arena *arena, const struct clause *clause,
                         uint32_t id)
 {
-    struct ids *always = &index->always, **lists = &always;
-    size_t list_count = 1, crowd = always->count;
-    for (size_t i = 0; i < clause->count; i++) {
-        if (clause->criteria[i].kind != CRITERION_PATTERNS)
-            continue;
-        list_count = clause->criteria[i].count;
-        if (!(lists = lists_by_path(index, arena, &clause->criteria[i], &crowd)))
+    struct filing best = {(struct ids *[]){&index->always}, 1, index->always.count}, other;
+    bool has_path = false;
+    for (size_t i = 0; i < clause->count && !has_path; i++) {
+        has_path = clause->criteria[i].kind == CRITERION_PATTERNS;
+        if (has_path && !plan_filing(&best, index, arena, &clause->criteria[i]))
             return false;
     }
-
-    const struct criterion *better = NULL;
-    for (size_t i = 0; (better || crowd >= FEW) && i < clause->count; i++) {
-        const struct criterion *criterion = &clause->criteria[i];
-        size_t its_crowd = can_file_by_value(criterion) ? crowd_by_value(index, criterion) : SIZE_MAX;
-        if (its_crowd < crowd) {
-            better = criterion;
-            crowd = its_crowd;
-        }
+    bool crowded = best.crowd >= INDEX_FEW;
+    for (size_t i = 0; crowded && i < clause->count; i++) {
+        if (!can_file_by_value(&clause->criteria[i], clause, has_path))
+            continue;
+        if (!plan_filing(&other, index, arena, &clause->criteria[i]))
+            return false;
+        if (other.crowd < best.crowd)
+            best = other;
     }
-    if (better)
-        return file_by_value(index, arena, better, id);
-    for (size_t i = 0; i < list_count; i++)
-        if (!ids_add(lists[i], arena, id))
+    for (size_t i = 0; i < best.count; i++)
+        if (!ids_add(best.lists[i], arena, id))
             return false;
     return true;
 }
@@ -116,24 +126,35 @@ bool condition_index_add(struct condition_index *index, struct arena *arena,
     return true;
 }
 
-static void search_file(const struct fact_file *file, struct facts *facts, struct ids *found)
+static const struct ids *search_file(const struct fact_file *file, struct facts *facts,
+                                     const struct pattern *own)
 {
-    /* A fact given twice refuses a request only if a condition gets as far as asking for it. */
-    enum facts_fault earlier = facts->fault;
+    if (!file->fact) {
+        struct ip first = address_fill(facts->address, file->bits, false);
+        return table_get(&file->by_value, bytes_of(&first));
+    }
+    /* A request is refused, or its body read, only if a condition gets as far as asking for the fact. */
+    enum facts_fault fault = facts->fault;
+    bool wants_body = facts->wants_body;
     facts->fault = FACTS_FINE;
-    slice value = facts_get(facts, file->fact, NULL);
-    const struct ids *ids = facts->fault ? &file->all : table_get(&file->by_value, value);
-    facts->fault = earlier;
-    if (ids)
-        ids_merge(found, ids, facts);
+    facts->wants_body = false;
+    slice value = facts_get(facts, file->fact, own);
+    bool unsettled = facts->fault || facts->wants_body;
+    facts->fault = fault;
+    facts->wants_body = wants_body;
+    return unsettled ? &file->all : table_get(&file->by_value, value);
 }
 
-struct ids condition_index_search(const struct condition_index *index, struct facts *facts)
+struct ids condition_index_search(const struct condition_index *index, struct facts *facts,
+                                  const struct pattern *own)
 {
     struct ids found = index->always;
     if (index->paths)
         trie_search(index->paths, facts, &found);
-    for (const struct fact_file *file = index->facts; file; file = file->next)
-        search_file(file, facts, &found);
+    for (const struct fact_file *file = index->files; file; file = file->next) {
+        const struct ids *ids = file->all.count ? search_file(file, facts, own) : NULL;
+        if (ids)
+            ids_merge(&found, ids, facts);
+    }
     return found;
 }

@@ -27,7 +27,8 @@ struct admin_settings {
 struct mcp_settings;
 
 struct route {
-    slice class;                           /* or SLICE_NONE */
+    size_t line; /* in the conf file; 0 for the one that takes what no other matches */
+    slice class; /* or SLICE_NONE */
     const struct upstream_group *upstream; /* its own, else the default */
     bool require_caller, exempt;
     slice publish_limits;           /* or SLICE_NONE */
@@ -86,7 +87,7 @@ struct limit_match {
 };
 
 /* The limits whose `when` holds and whose `unless` does not, in file order, in the facts' arena. Limits on
- * other paths cost nothing. Check `facts->fault` and `facts->wants_body` afterwards. */
+ * other paths cost nothing. The list stands only if `facts->fault` and `facts->wants_body` are clear. */
 size_t config_match_limits(const struct config *config, struct facts *facts,
                            const struct limit_match **matches);
 

@@ -7,6 +7,8 @@
 
 enum algorithm { ALGORITHM_GCRA, ALGORITHM_FIXED_WINDOW, ALGORITHM_SLIDING_WINDOW, ALGORITHM_CONCURRENCY };
 
+const char *algorithm_name(enum algorithm algorithm);
+
 #define RATE_MAX_COUNT INT64_C(1000000000000)
 #define CONCURRENCY_MAX INT64_C(1000000)
 

@@ -1,5 +1,6 @@
 /* `when` and `unless`: any of several maps, all of whose entries must hold.
- * A condition lives in the arena that it is built in, and borrows the values and patterns given to it. */
+ * A condition lives in the arena that it is built in, and borrows the values, ranges and patterns given to
+ * it. */
 #pragma once
 
 #include "catraca/match/pattern.h"
@@ -13,6 +14,7 @@ struct criterion {
     size_t count;
     struct fact fact;
     struct table values;
+    const struct ip_range *ranges;
     const struct address_span *spans;
     const struct pattern *const *patterns;
     struct trie *trie; /* of the patterns, when they are many */
@@ -26,7 +28,8 @@ struct clause {
 struct condition {
     struct clause *clauses;
     size_t count;
-    unsigned facts; /* the FACT_BIT of each kind that it asks for */
+    unsigned facts;                /* the FACT_BIT of each kind that it asks for */
+    struct condition_index *index; /* of the clauses, when they are many */
 };
 
 #define FACT_BIT(kind) (1U << (kind))

@@ -93,3 +93,9 @@ slice facts_get(struct facts *facts, const struct fact *fact, const struct patte
 slice fact_normalize(const struct fact *fact, slice value, struct arena *arena);
 
 bool fact_is_of_caller(const struct fact *fact);
+
+enum { FACT_SHOWN_SIZE = sizeof "sha256:0123456789ab" };
+
+/* A value as operators may see it: itself; or, in `storage`, the start of its SHA-256 where it came from a
+ * header, a cookie, the query or the body, and so may be a credential. */
+slice fact_shown(const struct fact *fact, slice value, char storage[static FACT_SHOWN_SIZE]);

@@ -4,6 +4,9 @@
 
 #include "catraca/match/condition.h"
 
+/* Up to this many are quicker to try one by one than to look up. */
+enum { INDEX_FEW = 4 };
+
 /* Ascending, with no repeats. */
 struct ids {
     uint32_t *items;
@@ -14,14 +17,16 @@ struct ids {
 struct condition_index {
     struct ids always;
     struct trie *paths;
-    struct fact_file *facts;
-    struct table facts_by_text;
+    struct fact_file *files;
+    struct table files_by_name;
 };
 
 /* `id` is larger than any before it. A NULL condition always holds. False when memory is out. */
 MUST_USE bool condition_index_add(struct condition_index *index, struct arena *arena,
                                   const struct condition *condition, uint32_t id);
 
-/* Every condition that holds or would set the facts' fault, and perhaps a few more: condition_holds has the
- * last word. The list lives as long as the index and the facts' arena both do. */
-struct ids condition_index_search(const struct condition_index *index, struct facts *facts);
+/* Every condition that holds or would set `fault` or `wants_body`, and perhaps a few more: condition_holds,
+ * with the same `own`, has the last word. The list lives as long as the index and the facts' arena both do.
+ */
+struct ids condition_index_search(const struct condition_index *index, struct facts *facts,
+                                  const struct pattern *own);

@@ -1,0 +1,199 @@
+#include "support/conf.h"
+#include "support/testing.h"
+
+#define JSON "POST /\nContent-Type: application/json\n\n"
+#define FORM "POST /\nContent-Type: application/x-www-form-urlencoded\n\n"
+#define MULTIPART "POST /\nContent-Type: multipart/form-data; boundary=XX\n\n"
+#define PART(disposition, value) \
+    "--XX\r\nContent-Disposition: form-data; " disposition "\r\n\r\n" value "\r\n"
+
+static const char missing[] = "(missing)", twice[] = "(twice)", unreadable[] = "(unreadable)";
+
+struct row {
+    const char *request, *value;
+};
+
+static slice ask(struct facts *facts, const char *name)
+{
+    struct fact fact;
+    assert_true(fact_parse(slice_of(name), &fact));
+    return facts_get(facts, &fact, NULL);
+}
+
+static void check(const char *name, const struct row *rows)
+{
+    for (; rows->request; rows++) {
+        struct sample sample;
+        struct facts *facts = sample_make(&sample, rows->request);
+        slice value = ask(facts, name);
+        if (facts->fault)
+            value = slice_of(facts->fault == FACTS_AMBIGUOUS  ? twice
+                             : facts->fault == FACTS_BAD_BODY ? unreadable
+                                                              : "(fault)");
+        if (!slice_equal(value.data ? value : slice_of(missing), slice_of(rows->value)))
+            fail_msg("%s of %s\nis `%.*s`, not `%s`", name, rows->request, SLICE_ARGS(value), rows->value);
+        sample_free(&sample);
+    }
+}
+
+#define CHECK(name, ...) check(name, (struct row[]){__VA_ARGS__, {0}})
+
+static void only_known_names_are_facts(void **state)
+{
+    (void)state;
+    struct fact fact;
+    const char *const wrong[] = {"",           "ip",      "Address",   "header",   "header.",
+                                 "header.a b", "caller.", "query.a,b", "body.a\n", "address.x"};
+    for (size_t i = 0; i < COUNT_OF(wrong); i++)
+        assert_false(fact_parse(slice_of(wrong[i]), &fact));
+    assert_true(fact_parse(SLICE("caller.identity"), &fact));
+    assert_int_equal(fact.kind, FACT_CALLER_ATTRIBUTE);
+    assert_slice_equal(fact.name, "identity");
+}
+
+static void an_address_has_one_spelling(void **state)
+{
+    (void)state;
+    const struct row rows[] = {{"192.0.2.7", "192.0.2.7"},
+                               {"::ffff:192.0.2.7", "192.0.2.7"},
+                               {"2001:DB8:0:1:aaaa:bbbb:cccc:dddd", "2001:db8:0:1::/64"}};
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        struct sample sample;
+        struct facts *facts = sample_make(&sample, "GET /");
+        sample_set_address(&sample, rows[i].request);
+        assert_slice_equal(ask(facts, "address"), rows[i].value);
+        sample_free(&sample);
+    }
+}
+
+static void a_method_and_a_host_have_one_spelling(void **state)
+{
+    (void)state;
+    CHECK("method", {"post /", "POST"}, {"POST /", "POST"});
+    CHECK("host", {"GET /\nHost: API.Example.com.:8443", "api.example.com"},
+          {"GET /\nHost: [2001:DB8:0::1]:80", "2001:db8::1"}, {"GET /\nHost: example.com:x", "example.com"});
+    CHECK("header.Host", {"GET /\nHost: Example.com:80", "example.com"});
+}
+
+static void a_header_cannot_be_respelt(void **state)
+{
+    (void)state;
+    CHECK("header.x-company", {"GET /\nX-COMPANY: Acme", "acme"}, {"GET /\nX_Company: %41cme%20", "acme"},
+          {"GET /\nx-company: %2541cme", "acme"}, {"GET /\nx-company: AÇÃO", "ação"},
+          {"GET /\nx-company: 100%", "100%"}, {"GET /\nx-company:", missing}, {"GET /", missing},
+          {"GET /\nx-company: a\nx-company: a", twice}, {"GET /\nx-company:\nx_company: b", twice});
+}
+
+static void a_parameter_cannot_be_respelt(void **state)
+{
+    (void)state;
+    CHECK("query.user", {"GET /?a=1&USER=Ana", "ana"}, {"GET /?%75ser=+a%6Ea", "ana"},
+          {"GET /?user[]=ana", "ana"}, {"GET /?user=a+b", "a b"}, {"GET /?user=a%2Bb", "a+b"},
+          {"GET /?username=ana&user", missing}, {"GET /user=ana", missing}, {"GET /?user=a&User=b", twice},
+          {"GET /?user&user=b", twice});
+    CHECK("query.filter.team", {"GET /?filter%5Bteam%5D=Red", "red"});
+}
+
+static void of_two_cookies_the_first_counts(void **state)
+{
+    (void)state;
+    CHECK("cookie.id", {"GET /\nCookie: a=1; id=One; id=two", "one"},
+          {"GET /\nCookie: a=1\nCookie: ID=x", "x"}, {"GET /\nCookie: ID=decoy; id=real", "real"},
+          {"GET /\nCookie: uid=1", missing});
+}
+
+static void a_json_member_cannot_be_respelt(void **state)
+{
+    (void)state;
+    CHECK("body.user", {JSON "{\"a\": {\"user\": 1}, \"user\": \" Ana \"}", "ana"},
+          {JSON "{\"\\u0075SER\": \"\\u0041na\"}", "ana"}, {JSON "\xEF\xBB\xBF{\"user\": \"ana\"}", "ana"},
+          {"POST /\nContent-Type: text/plain\n\n{\"user\": \"ana\"}", "ana"}, {JSON "{\"user\": 0.7e1}", "7"},
+          {JSON "{\"user\": true}", "true"}, {JSON "{\"user\": null}", missing}, {JSON "[1]", missing},
+          {JSON "{\"user\": \"a\", \"User\": \"b\"}", twice});
+    CHECK("body.login.user", {JSON "{\"login\": {\"user\": \"ana\"}}", "ana"},
+          {FORM "login[user]=ana", "ana"},
+          {JSON "{\"login\": {\"user\": \"a\"}, \"login.user\": \"b\"}", twice});
+}
+
+static void a_body_that_could_hide_a_member_is_refused(void **state)
+{
+    (void)state;
+    CHECK("body.user", {JSON "{\"user\": [\"ana\"]}", unreadable}, {JSON "{\"user\": \"ana\",}", unreadable},
+          {JSON "/**/{\"user\": \"ana\"}", unreadable}, {JSON "{\"user\": \"ana\"} {}", unreadable},
+          {"POST /\nContent-Encoding: gzip\n\nxx", unreadable},
+          {"POST /\nContent-Type: application/json; charset=utf-7\n\n{}", unreadable},
+          {"POST /\nContent-Type: a/b\nContent-Type: c/d\n\n{}", unreadable},
+          {FORM "{\"user\": \"a\", \"x\": \"&user=b&\"}", twice});
+}
+
+static void forms_are_read(void **state)
+{
+    (void)state;
+    CHECK("body.user", {FORM "pw=x&User=An%61", "ana"}, {"POST /\n\nuser=ana", "ana"},
+          {FORM "user=a&user=b", twice},
+          {MULTIPART PART("name=\"pw\"", "x") PART("name=User", "Ana") "--XX--\r\n", "ana"},
+          {MULTIPART PART("filename=\"user\"; name=\"file\"", "x") "--XX--", missing},
+          {MULTIPART PART("name=user", "a") PART("name=user", "b") "--XX--", twice},
+          {MULTIPART PART("name=user", "a"), unreadable},
+          {MULTIPART PART("name=x; name*=utf-8''user", "a") "--XX--", unreadable},
+          {MULTIPART PART("name=user\r\nContent-Transfer-Encoding: base64", "YQ==") "--XX--", unreadable},
+          {MULTIPART "--XX--\r\n" PART("name=user", "a") "--XX--", unreadable});
+}
+
+static void an_unread_body_is_asked_for(void **state)
+{
+    (void)state;
+    struct sample sample;
+    struct facts *facts = sample_make(&sample, "GET /");
+    assert_null(ask(facts, "body.user").data);
+    assert_false(facts->wants_body);
+    sample.request.body_length = HTTP_LENGTH_UNKNOWN;
+    assert_null(ask(facts, "body.user").data);
+    assert_true(facts->wants_body);
+    sample_free(&sample);
+}
+
+static void the_caller_is_anonymous_until_known(void **state)
+{
+    (void)state;
+    struct sample sample;
+    struct facts *facts = sample_make(&sample, "GET /");
+    assert_slice_equal(ask(facts, "caller.kind"), "anonymous");
+    assert_null(ask(facts, "caller.id").data);
+    facts->caller = (struct identity){SLICE("key"), SLICE("7"),
+                                      &(struct attribute){SLICE("user"), SLICE("Ana")}, 1, true};
+    assert_slice_equal(ask(facts, "caller.kind"), "key");
+    assert_slice_equal(ask(facts, "caller.user"), "Ana");
+    assert_null(ask(facts, "caller.plan").data);
+    sample_free(&sample);
+}
+
+static void what_may_be_a_credential_is_shown_as_a_digest(void **state)
+{
+    (void)state;
+    char storage[FACT_SHOWN_SIZE];
+    const enum fact_kind secret[] = {FACT_HEADER, FACT_COOKIE, FACT_QUERY, FACT_BODY};
+    for (size_t i = 0; i < COUNT_OF(secret); i++)
+        assert_slice_equal(fact_shown(&(struct fact){.kind = secret[i]}, SLICE("abc"), storage),
+                           "sha256:ba7816bf8f01");
+    assert_slice_equal(fact_shown(&(struct fact){.kind = FACT_PATH}, SLICE("abc"), storage), "abc");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_known_names_are_facts),
+        cmocka_unit_test(an_address_has_one_spelling),
+        cmocka_unit_test(a_method_and_a_host_have_one_spelling),
+        cmocka_unit_test(a_header_cannot_be_respelt),
+        cmocka_unit_test(a_parameter_cannot_be_respelt),
+        cmocka_unit_test(of_two_cookies_the_first_counts),
+        cmocka_unit_test(a_json_member_cannot_be_respelt),
+        cmocka_unit_test(a_body_that_could_hide_a_member_is_refused),
+        cmocka_unit_test(forms_are_read),
+        cmocka_unit_test(an_unread_body_is_asked_for),
+        cmocka_unit_test(the_caller_is_anonymous_until_known),
+        cmocka_unit_test(what_may_be_a_credential_is_shown_as_a_digest),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
