@@ -132,12 +132,22 @@ void callers_recall(struct callers *callers, struct caller_query *query, const s
     query->status = recall(callers, query);
 }
 
+/* Whether a wait that brought no answer has used up the time that the request has for the store's Redis. */
+static bool is_store_stalled(const struct caller_query *query, int64_t waited)
+{
+    const struct config *config = query->config;
+    return waited > BRIEF_WAIT && query->kind->lookup == LOOKUP_REGISTRY && config->store.url &&
+           slice_equal(config->store.url->text, config->registry->text);
+}
+
 void callers_look_up(struct callers *callers, struct caller_query *query)
 {
     struct source_host *host = &callers->host;
     struct source *source = need_source(callers, query->config, query->kind);
     bool leads = false;
     query->asked_at = loop_now(host->loop);
+    query->store_stalled =
+        query->stalled_since && is_store_stalled(query, query->asked_at - query->stalled_since);
     if (source) {
         struct verdict_key key = key_of(query, source);
         query->flight =
@@ -151,18 +161,11 @@ void callers_look_up(struct callers *callers, struct caller_query *query)
     task_defer(host->loop, &host->deliver);
 }
 
-static bool asks_the_store(const struct caller_query *query)
-{
-    const struct config *config = query->config;
-    return query->kind->lookup == LOOKUP_REGISTRY && config->store.url &&
-           slice_equal(config->store.url->text, config->registry->text);
-}
-
 static void settle(struct caller_query *query, int64_t now)
 {
     struct flight *flight = query->flight;
-    query->store_stalled = flight && flight->landed && !flight->answered &&
-                           now - query->asked_at > BRIEF_WAIT && asks_the_store(query);
+    if (flight && flight->landed && !flight->answered)
+        query->store_stalled |= is_store_stalled(query, now - query->asked_at);
     if (!flight)
         query->status = CALLER_NO_MEMORY;
     else if (flight->landed && flight->verdict)

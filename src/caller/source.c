@@ -116,6 +116,10 @@ void source_ask(struct source *source, struct caller_query *query)
 {
     query->source = source;
     source->pending++;
+    if (query->store_stalled) {
+        source_answer(query, NULL);
+        return;
+    }
     source_put_back(source, query);
     task_defer(source->host->loop, &source->work);
     if (!source->impatient)

@@ -63,7 +63,7 @@ MUST_USE struct source *source_create(struct source_host *host, const struct con
                                       const struct caller_kind *kind);
 void source_destroy(struct source *source);
 
-/* The query leads its flight. */
+/* The query leads its flight. One whose store has stalled gets no lookup. */
 void source_ask(struct source *source, struct caller_query *query);
 
 /* The next in line, or NULL. It must be answered, or put back. */

@@ -119,12 +119,16 @@ static void look_up(struct exchange *exchange)
 
 static void on_guesses_checked(struct exchange *exchange)
 {
+    const struct decision *decision = &exchange->decision;
+    if (!decision->count || (decision->charges[0].state.counted && !decision->charges[0].state.local))
+        exchange->query.stalled_since = 0;
     if (is_allowed(exchange))
         look_up(exchange);
 }
 
 static void check_guesses(struct exchange *exchange)
 {
+    exchange->query.stalled_since = loop_now(exchange->worker->loop);
     if (plan(exchange, OCCASION_LOOKUP, check_guesses))
         exchange_charge(exchange, &exchange->decision, 1, on_guesses_checked);
 }

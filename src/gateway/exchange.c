@@ -157,10 +157,12 @@ void exchange_charge(struct exchange *exchange, struct decision *decisions, size
     for (size_t i = 0; i < count; i++) {
         if (!decisions[i].count)
             continue;
-        chargings[i] = (struct charging){
-            {.charges = decisions[i].charges, .count = decisions[i].count, .done = on_charged},
-            exchange,
-            &decisions[i]};
+        chargings[i] = (struct charging){{.charges = decisions[i].charges,
+                                          .count = decisions[i].count,
+                                          .done = on_charged,
+                                          .is_late = exchange->query.store_stalled},
+                                         exchange,
+                                         &decisions[i]};
         exchange->pending++;
         store_submit(exchange->worker->store, &chargings[i].call);
     }

@@ -131,13 +131,14 @@ def test_a_verdict_serves_no_longer_than_stale_for(gateway, origin, redis):
     assert [outcome(gw, origin, token, target) for target in ("/", "/private")] == ["unverified", 503]
 
 
-def test_a_lookup_and_its_charge_share_one_timeout(gateway, origin, redis):
-    gw = gateway(CONF, {"TIMEOUT": "2s"})
+@pytest.mark.parametrize("more", ["", "  guesses: {counts: invalid-credential, rate: 5/hour}"])
+def test_a_lookup_and_its_charges_share_one_timeout(gateway, origin, redis, more):
+    gw = gateway(CONF + more, {"TIMEOUT": "2s"})
     assert outcome(gw, origin, create_token(gw, "ana", *PERSONAL)) == "ana"
     redis.pause()
     start = time.monotonic()
     assert outcome(gw, origin, "pt_cold") == "unverified"
-    assert time.monotonic() - start < 3
+    assert time.monotonic() - start < 2.8
 
 
 def test_a_vanished_registry_calls_nobody_invalid_until_it_is_restored(gw, origin, redis):

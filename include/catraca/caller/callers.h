@@ -40,11 +40,12 @@ enum caller_status {
 struct caller_query {
     enum caller_status status;
     struct identity identity;
-    bool store_stalled; /* the lookup waited in vain on the store's Redis, so the charge has no time left */
+    bool store_stalled; /* it waited in vain on the store's Redis, so its charge has no time left */
 
     /* Set these before callers_look_up. Addresses take turns at a lookup that is busy. */
     void (*done)(struct caller_query *query);
     struct ip address;
+    int64_t stalled_since; /* when the request began to wait for a store that never answered, or 0 */
 
     const struct config *config;
     const struct caller_kind *kind;
