@@ -163,7 +163,7 @@ void answer_head(struct exchange *exchange)
     if (exchange->holding)
         exchange_pace(exchange);
     else if (open_answer(exchange))
-        (is_worth_reading(exchange) ? exchange_pace : exchange_end)(exchange);
+        emit(exchange, SLICE(""), false); /* a rewriter need not wait for the upstream's first bytes */
 }
 
 void answer_body(struct exchange *exchange, slice piece, bool last)

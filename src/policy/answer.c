@@ -13,24 +13,35 @@ bool answer_is_events(const struct http_response *response)
     return slice_equal_nocase(http_headers_media_type(&response->headers), SLICE("text/event-stream"));
 }
 
-bool answer_is_json(const struct http_response *response)
+bool content_is_encoded(const struct http_headers *headers)
 {
-    slice type = http_headers_media_type(&response->headers), suffix = type;
+    slice coding = http_headers_get(headers, HTTP_CONTENT_ENCODING);
+    return (coding.length && !slice_equal_nocase(coding, SLICE("identity"))) ||
+           (headers->repeated & HTTP_FIELD(HTTP_CONTENT_ENCODING));
+}
+
+bool media_type_is_json(slice type)
+{
+    slice suffix = type;
     slice_cut(&suffix, '+');
     return slice_equal_nocase(type, SLICE("application/json")) || slice_equal_nocase(suffix, SLICE("json"));
+}
+
+bool answer_is_json(const struct http_response *response)
+{
+    return media_type_is_json(http_headers_media_type(&response->headers));
 }
 
 bool answer_is_readable(const struct http_response *response)
 {
     static struct log_gate gate;
-    slice coding = http_headers_get(&response->headers, HTTP_CONTENT_ENCODING);
-    if (!coding.length || slice_equal_nocase(coding, SLICE("identity")))
+    if (!content_is_encoded(&response->headers))
         return true;
     if (log_gate_pass(&gate, MINUTE))
         log_warn(
             "the upstream ignored `Accept-Encoding: identity` and answered in %.*s, so its answer passes "
             "unread: no units or job are taken from it, and nothing is added to it",
-            SLICE_ARGS(coding));
+            SLICE_ARGS(http_headers_get(&response->headers, HTTP_CONTENT_ENCODING)));
     return false;
 }
 

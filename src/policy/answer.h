@@ -3,6 +3,9 @@
 
 #include "catraca/http/message.h"
 
+bool content_is_encoded(const struct http_headers *headers);
+bool media_type_is_json(slice type);
+
 bool answer_succeeded(const struct http_response *response);
 bool answer_is_events(const struct http_response *response);
 bool answer_is_json(const struct http_response *response);

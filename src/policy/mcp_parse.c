@@ -2,6 +2,8 @@
 #include "catraca/base/json_span.h"
 #include "catraca/policy/mcp.h"
 
+#include "answer.h"
+
 enum member { JSONRPC, ID, METHOD, PARAMS, RESULT, ERROR, NAME, ARGUMENTS, META, OTHER };
 
 static const slice member_names[] = {
@@ -115,14 +117,21 @@ bool mcp_message_has_id(const struct mcp_message *message, slice id)
            (json_span_number(id, &theirs) && json_span_number(message->id, &ours) && ours == theirs);
 }
 
-int64_t mcp_largest_batch(const struct decision *first)
+static bool names_other_charset(slice content_type)
 {
-    int64_t largest = MCP_MAX_MESSAGES;
-    for (size_t i = 0; i < first->count; i++) {
-        const struct charge *charge = &first->charges[i];
-        if (charge->action == CHARGE_TAKE && charge->cost > 0 && !charge->limit->shadow &&
-            charge->limit->algorithm != ALGORITHM_CONCURRENCY && charge->rate.burst / charge->cost < largest)
-            largest = charge->rate.burst / charge->cost;
+    while (content_type.data) {
+        slice parameter = slice_trim(slice_cut(&content_type, ';'));
+        if (slice_starts_with_nocase(parameter, SLICE("charset")) &&
+            !http_list_has(SLICE("charset=utf-8,charset=\"utf-8\",charset=utf8"), parameter))
+            return true;
     }
-    return largest;
+    return false;
+}
+
+bool mcp_is_plain(const struct http_headers *headers)
+{
+    slice type = http_headers_media_type(headers);
+    return !content_is_encoded(headers) && !(headers->repeated & HTTP_FIELD(HTTP_CONTENT_TYPE)) &&
+           !names_other_charset(http_headers_get(headers, HTTP_CONTENT_TYPE)) &&
+           (!type.length || media_type_is_json(type) || slice_equal_nocase(type, SLICE("text/plain")));
 }

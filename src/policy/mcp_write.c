@@ -13,13 +13,14 @@ static const struct {
     int status, code;
     const char *message;
 } faults[] = {
-    [MCP_BAD_ENCODING] = {415, PARSE_ERROR, "Parse error: the body must be UTF-8, and not compressed"},
+    [MCP_BAD_ENCODING] = {415, PARSE_ERROR, "Parse error: send application/json in UTF-8, uncompressed"},
     [MCP_BAD_JSON] = {400, PARSE_ERROR, "Parse error: the body is not JSON, or is nested too deeply"},
     [MCP_BAD_MESSAGE] = {400, INVALID_REQUEST, "Invalid Request: not a JSON-RPC message, or a batch of them"},
     [MCP_BAD_ID] = {400, INVALID_REQUEST, "Invalid Request: an id must be a short string or a number"},
     [MCP_BAD_CALL] = {400, INVALID_PARAMS, "Invalid params: tools/call needs a string in params.name"},
     [MCP_AMBIGUOUS] = {400, INVALID_REQUEST,
                        "Invalid Request: a key is repeated, or in the wrong letter case"},
+    [MCP_NO_BATCHES] = {400, INVALID_REQUEST, "Invalid Request: these limits need each message sent alone"},
     [MCP_TOO_MANY] = {413, INVALID_REQUEST, "Invalid Request: the largest batch that these limits allow is"},
     [MCP_NO_MEMORY] = {503, INTERNAL_ERROR, "Internal error: the gateway is out of memory"},
 };
@@ -37,6 +38,19 @@ slice mcp_fault_body(enum mcp_fault fault, int64_t largest, struct arena *arena)
 int mcp_fault_status(enum mcp_fault fault)
 {
     return faults[fault].status;
+}
+
+static bool is_owed_result(const struct mcp_message *message)
+{
+    return message->refusal.data && message->id.data;
+}
+
+bool mcp_owes_results(const struct mcp_batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++)
+        if (is_owed_result(&batch->messages[i]))
+            return true;
+    return false;
 }
 
 slice mcp_remainder(const struct mcp_batch *batch, struct arena *arena)
@@ -60,7 +74,7 @@ static void write_refusals(const struct mcp_batch *batch, bool as_events, struct
     slice separator = SLICE("");
     for (size_t i = 0; i < batch->count; i++) {
         const struct mcp_message *message = &batch->messages[i];
-        if (!message->refusal.data || !message->id.data)
+        if (!is_owed_result(message))
             continue;
         buffer_add(out, as_events ? SLICE("event: message\ndata: ") : separator);
         buffer_add(out, SLICE("{\"jsonrpc\":\"2.0\",\"id\":"));

@@ -140,7 +140,7 @@ bool settlement_awaits_answer(const struct settlement *settlement)
     return false;
 }
 
-static bool share_bucket(const struct charge *a, const struct charge *b)
+bool charges_share_bucket(const struct charge *a, const struct charge *b)
 {
     return memcmp(a->bucket.name, b->bucket.name, sizeof a->bucket.name) == 0;
 }
@@ -153,7 +153,7 @@ static bool is_reported_twice(const struct settlement *settlement, const struct 
         return false;
     for (const struct debt *other = STAILQ_FIRST(&settlement->debts); other != debt;
          other = STAILQ_NEXT(other, link))
-        if (other->kind == debt->kind && share_bucket(other->charge, debt->charge) &&
+        if (other->kind == debt->kind && charges_share_bucket(other->charge, debt->charge) &&
             (debt->kind == DEBT_HEADER || !other->call))
             return true;
     return false;
@@ -214,7 +214,7 @@ size_t settlement_at_head(struct settlement *settlement, const struct http_respo
 void settlement_show(struct decision *decision, const struct charge *later)
 {
     for (size_t i = 0; later->state.counted && i < decision->count; i++) {
-        if (share_bucket(&decision->charges[i], later)) {
+        if (charges_share_bucket(&decision->charges[i], later)) {
             struct charge_state *state = &decision->charges[i].state;
             bool had_room = !state->counted || state->had_room; /* is_owed still needs it */
             *state = later->state;

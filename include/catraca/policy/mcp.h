@@ -34,9 +34,13 @@ enum mcp_fault {
     MCP_BAD_ID,
     MCP_BAD_CALL,
     MCP_AMBIGUOUS,
+    MCP_NO_BATCHES,
     MCP_TOO_MANY,
     MCP_NO_MEMORY,
 };
+
+/* False if these headers could make an upstream decode the body as anything but JSON in UTF-8. */
+bool mcp_is_plain(const struct http_headers *headers);
 
 MUST_USE enum mcp_fault mcp_parse(struct mcp_batch *batch, slice body, struct arena *arena);
 
@@ -46,9 +50,18 @@ bool mcp_message_has_id(const struct mcp_message *message, slice id);
 /* The most messages that could ever pass together, from the decision on the first. */
 int64_t mcp_largest_batch(const struct decision *first);
 
+/* Makes a refusal of all but the first of `count` messages say when they would all fit. */
+void mcp_wait_for_whole_batch(struct decision *rest, size_t count);
+
+/* A lone call runs in the slots that its request already holds. Call it before `call` is charged. */
+void mcp_share_slots(struct decision *call, const struct decision *request);
+
 /* The JSON-RPC error for a fault, and its HTTP status. `largest` is told to a batch that has too many. */
 MUST_USE slice mcp_fault_body(enum mcp_fault fault, int64_t largest, struct arena *arena);
 int mcp_fault_status(enum mcp_fault fault);
+
+/* Whether some refused call has an id, and so must be answered. */
+bool mcp_owes_results(const struct mcp_batch *batch);
 
 /* An array of the messages that were not refused, byte for byte. */
 MUST_USE slice mcp_remainder(const struct mcp_batch *batch, struct arena *arena);

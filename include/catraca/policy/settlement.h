@@ -45,3 +45,5 @@ void settlement_close(struct settlement *settlement);
 
 /* Makes `decision` show what a later charge found, if it has that charge's bucket. */
 void settlement_show(struct decision *decision, const struct charge *later);
+
+bool charges_share_bucket(const struct charge *a, const struct charge *b);

@@ -1,0 +1,37 @@
+/* How the several decisions on one MCP request bear on each other. */
+#include "catraca/policy/settlement.h"
+
+int64_t mcp_largest_batch(const struct decision *first)
+{
+    int64_t largest = MCP_MAX_MESSAGES;
+    for (size_t i = 0; i < first->count; i++) {
+        const struct charge *charge = &first->charges[i];
+        if (charge->action == CHARGE_TAKE && charge->cost > 0 && !charge->limit->shadow &&
+            charge->limit->algorithm != ALGORITHM_CONCURRENCY && charge->rate.burst / charge->cost < largest)
+            largest = charge->rate.burst / charge->cost;
+    }
+    return largest;
+}
+
+void mcp_wait_for_whole_batch(struct decision *rest, size_t count)
+{
+    for (size_t i = 0; i < rest->count; i++)
+        if (rest->charges[i].action == CHARGE_TAKE)
+            rest->charges[i].cost += rest->charges[i].cost / (int64_t)(count - 1);
+    decision_judge(rest);
+}
+
+void mcp_share_slots(struct decision *call, const struct decision *request)
+{
+    for (size_t i = 0; i < call->count; i++) {
+        struct charge *charge = &call->charges[i];
+        if (charge->limit->algorithm != ALGORITHM_CONCURRENCY)
+            continue;
+        for (size_t j = 0; j < request->count; j++) {
+            if (request->charges[j].cost && charges_share_bucket(charge, &request->charges[j])) {
+                charge->action = CHARGE_READ;
+                charge->cost = 0;
+            }
+        }
+    }
+}
