@@ -1,5 +1,30 @@
 #include "catraca/base/slice.h"
 
+/* Eight bytes, with their ASCII capitals lowered. */
+static uint64_t lower_word(const char *at)
+{
+    const uint64_t ones = UINT64_MAX / 255;
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    uint64_t low = word & ones * 0x7f;
+    uint64_t capitals = ((low + ones * (0x80 - 'A')) ^ (low + ones * (0x7f - 'Z'))) & ~word & ones * 0x80;
+    return word | capitals >> 2;
+}
+
+bool ascii_equal_nocase(const char *a, const char *b, size_t length)
+{
+    if (length >= 8) {
+        for (size_t i = 0; i + 8 < length; i += 8)
+            if (lower_word(a + i) != lower_word(b + i))
+                return false;
+        return lower_word(a + length - 8) == lower_word(b + length - 8);
+    }
+    for (size_t i = 0; i < length; i++)
+        if (a[i] != b[i] && ascii_lower(a[i]) != ascii_lower(b[i]))
+            return false;
+    return true;
+}
+
 static bool is_blank(char c)
 {
     return c == ' ' || c == '\t';

@@ -27,9 +27,9 @@ static bool finish_head(struct exchange *exchange)
         reply_add_quota_headers(&context, headers);
     }
     http_headers_remove(headers, HTTP_FIELD(HTTP_X_REQUEST_ID));
-    http_headers_add(headers, SLICE("X-Request-Id"), exchange->request_id);
+    http_headers_add_as(headers, HTTP_X_REQUEST_ID, SLICE("X-Request-Id"), exchange->request_id);
     if (!(headers->present & HTTP_FIELD(HTTP_DATE)))
-        http_headers_add(headers, SLICE("Date"), stamp_date(&exchange->worker->stamps));
+        http_headers_add_as(headers, HTTP_DATE, SLICE("Date"), stamp_date(&exchange->worker->stamps));
     if (exchange->config->cors_origin_count)
         reply_add_cors_headers(exchange->config, &exchange->request, is_own(exchange), headers);
     exchange->has_body =

@@ -105,7 +105,7 @@ static void add_hop(struct exchange *exchange)
     slice hops = arena_join(&exchange->arena, parts, count);
     headers->failed |= !hops.data;
     http_headers_remove(headers, HTTP_FIELD(HTTP_X_FORWARDED_FOR));
-    http_headers_add(headers, SLICE("X-Forwarded-For"), hops);
+    http_headers_add_as(headers, HTTP_X_FORWARDED_FOR, SLICE("X-Forwarded-For"), hops);
 }
 
 void forwarded_write(struct exchange *exchange)
@@ -114,13 +114,13 @@ void forwarded_write(struct exchange *exchange)
     struct http_headers *headers = &request->headers;
     add_hop(exchange);
     if (!(headers->present & HTTP_FIELD(HTTP_X_FORWARDED_HOST)) && request->host.length)
-        http_headers_add(headers, SLICE("X-Forwarded-Host"), request->host);
+        http_headers_add_as(headers, HTTP_X_FORWARDED_HOST, SLICE("X-Forwarded-Host"), request->host);
     if (!(headers->present & HTTP_FIELD(HTTP_X_FORWARDED_PROTO)))
-        http_headers_add(headers, SLICE("X-Forwarded-Proto"),
-                         exchange->front->client->secure ? SLICE("https") : SLICE("http"));
-    http_headers_add(headers, SLICE("X-Request-Id"), exchange->request_id);
-    http_headers_add(headers, SLICE("Via"),
-                     request->version == 20   ? SLICE("2 catraca")
-                     : request->version == 11 ? SLICE("1.1 catraca")
-                                              : SLICE("1.0 catraca"));
+        http_headers_add_as(headers, HTTP_X_FORWARDED_PROTO, SLICE("X-Forwarded-Proto"),
+                            exchange->front->client->secure ? SLICE("https") : SLICE("http"));
+    http_headers_add_as(headers, HTTP_X_REQUEST_ID, SLICE("X-Request-Id"), exchange->request_id);
+    http_headers_add_as(headers, HTTP_OTHER, SLICE("Via"),
+                        request->version == 20   ? SLICE("2 catraca")
+                        : request->version == 11 ? SLICE("1.1 catraca")
+                                                 : SLICE("1.0 catraca"));
 }

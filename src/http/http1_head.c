@@ -3,15 +3,28 @@
 
 enum { MAX_CONNECTION_OPTIONS = 16 }; /* each costs a pass over the headers */
 
+/* Skips bytes that neither end a head nor are a bare LF. The two bytes before `at` are readable. */
+static const char *skip_lines(const char *at, const char *end)
+{
+    for (size_t run = LANES; run == LANES && end - at >= LANES; at += run)
+        run =
+            first_marked((lanes_at(at) == '\n') & ((lanes_at(at - 1) != '\r') | (lanes_at(at - 2) == '\n')));
+    return at;
+}
+
 enum http1_progress http1_find_head(slice input, size_t *scanned)
 {
-    const char *start = input.data, *at = start + *scanned;
+    const char *start = input.data;
     const char *end = start + (input.length < HTTP_MAX_HEAD ? input.length : HTTP_MAX_HEAD);
-    for (const char *newline; (newline = memchr(at, '\n', (size_t)(end - at))); at = newline + 1) {
-        if (newline == start || newline[-1] != '\r')
+    for (const char *at = start + *scanned; at < end; at++) {
+        if (at - start >= 2 && (at = skip_lines(at, end)) == end)
+            break;
+        if (*at != '\n')
+            continue;
+        if (at == start || at[-1] != '\r')
             return HTTP1_MALFORMED;
-        if (newline == start + 1 || newline[-2] == '\n') {
-            *scanned = (size_t)(newline + 1 - start);
+        if (at == start + 1 || at[-2] == '\n') {
+            *scanned = (size_t)(at + 1 - start);
             return HTTP1_DONE;
         }
     }
@@ -36,7 +49,9 @@ enum http1_progress http1_parse_fields(slice lines, struct http_headers *headers
             return HTTP1_MALFORMED;
         if (headers->count == HTTP_MAX_HEADERS)
             return HTTP1_TOO_LARGE;
-        http_headers_add(headers, slice_between(at, colon), slice_trim(slice_between(colon + 1, line_end)));
+        slice name = slice_between(at, colon), value = slice_trim(slice_between(colon + 1, line_end));
+        http_headers_put(
+            headers, (struct http_header){name, value, http_field_of(name), .spelled_out = colon[1] == ' '});
         at = line_end + 2;
     }
     return HTTP1_DONE;
@@ -57,8 +72,7 @@ static int parse_version(slice text)
 static slice take_start_line(slice *head)
 {
     slice line = slice_cut(head, '\n');
-    line.length--;
-    return line;
+    return slice_first(line, line.length ? line.length - 1 : 0);
 }
 
 struct connection_options {

@@ -1,5 +1,7 @@
 #include "catraca/http/message.h"
 
+enum { FIRST_CAPACITY = 16 };
+
 struct known_field {
     slice name;
     enum http_field field;
@@ -33,56 +35,58 @@ static const struct known_field known_fields[][4] = {
     [21] = {KNOWN("x-ratelimit-remaining", HTTP_X_RATELIMIT)},
 };
 
-/* CGI and its heirs read `X_A` as `X-A`, so the two spellings of the headers that we vouch for are one. */
-static bool starts_with_x_name(slice name, slice known)
+static enum http_field look_up(slice name)
 {
-    if (name.length < known.length)
-        return false;
-    for (size_t i = 0; i < known.length; i++)
-        if ((name.data[i] == '_' ? '-' : ascii_lower(name.data[i])) != known.data[i])
-            return false;
-    return true;
+    if (name.length >= COUNT_OF(known_fields))
+        return HTTP_OTHER;
+    const struct known_field *row = known_fields[name.length];
+    char first = ascii_lower(name.data[0]);
+    for (size_t i = 0; i < COUNT_OF(known_fields[0]) && row[i].field; i++)
+        if (row[i].name.data[0] == first && slice_equal_nocase(name, row[i].name))
+            return row[i].field;
+    return HTTP_OTHER;
+}
+
+/* CGI and its heirs read `X_A` as `X-A`, so the two spellings of the headers that we vouch for are one. */
+static enum http_field look_up_x_name(slice name)
+{
+    char dashed[COUNT_OF(known_fields)];
+    if (name.length > sizeof dashed)
+        name.length = sizeof dashed;
+    if (memchr(name.data, '_', name.length)) {
+        for (size_t i = 0; i < name.length; i++)
+            dashed[i] = (char)(name.data[i] == '_' ? '-' : name.data[i]);
+        name.data = dashed;
+    }
+    return slice_starts_with_nocase(name, SLICE("x-catraca-")) ? HTTP_X_CATRACA : look_up(name);
 }
 
 enum http_field http_field_of(slice name)
 {
     if (name.length == 0)
         return HTTP_OTHER;
-    char first = ascii_lower(name.data[0]);
-    if (first == 'x' && starts_with_x_name(name, SLICE("x-catraca-")))
-        return HTTP_X_CATRACA;
-    if (name.length >= COUNT_OF(known_fields))
-        return HTTP_OTHER;
-    const struct known_field *row = known_fields[name.length];
-    for (size_t i = 0; i < COUNT_OF(known_fields[0]) && row[i].field; i++)
-        if (row[i].name.data[0] == first &&
-            (first == 'x' ? starts_with_x_name(name, row[i].name) : slice_equal_nocase(name, row[i].name)))
-            return row[i].field;
-    return HTTP_OTHER;
+    return ascii_lower(name.data[0]) == 'x' && name.length >= strlen("x-catraca-") ? look_up_x_name(name)
+                                                                                   : look_up(name);
 }
 
-static void keep(struct http_headers *headers, struct http_header header)
+bool http_headers_grow(struct http_headers *headers)
 {
-    headers->items[headers->count++] = header;
-    headers->repeated |= headers->present & HTTP_FIELD(header.field);
-    headers->present |= HTTP_FIELD(header.field);
+    uint32_t capacity = headers->capacity ? headers->capacity * 2 : FIRST_CAPACITY;
+    struct http_header *items = arena_take(headers->arena, capacity * sizeof *items);
+    if (!items) {
+        headers->failed = true;
+        return false;
+    }
+    if (headers->count)
+        memcpy(items, headers->items, headers->count * sizeof *items);
+    headers->items = items;
+    headers->capacity = capacity;
+    return true;
 }
 
 void http_headers_add(struct http_headers *headers, slice name, slice value)
 {
-    if (headers->count == headers->capacity) {
-        uint32_t capacity = headers->capacity ? headers->capacity * 2 : 12;
-        struct http_header *items = arena_take(headers->arena, capacity * sizeof *items);
-        if (!items) {
-            headers->failed = true;
-            return;
-        }
-        if (headers->count)
-            memcpy(items, headers->items, headers->count * sizeof *items);
-        headers->items = items;
-        headers->capacity = capacity;
-    }
-    keep(headers, (struct http_header){name, value, http_field_of(name)});
+    http_headers_add_as(headers, http_field_of(name), name, value);
 }
 
 slice http_headers_get(const struct http_headers *headers, enum http_field field)
@@ -104,13 +108,21 @@ slice http_headers_find(const struct http_headers *headers, slice name)
 
 static void remove_headers(struct http_headers *headers, uint32_t fields, slice name)
 {
-    uint32_t count = headers->count;
-    headers->count = headers->present = headers->repeated = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        struct http_header header = headers->items[i];
-        if (!(fields & HTTP_FIELD(header.field)) && !slice_equal_nocase(header.name, name))
-            keep(headers, header);
+    struct http_header *kept = headers->items;
+    uint32_t present = 0, repeated = 0;
+    for (uint32_t i = 0, count = headers->count; i < count; i++) {
+        const struct http_header *header = &headers->items[i];
+        uint32_t field = HTTP_FIELD(header->field);
+        if (fields & field || slice_equal_nocase(header->name, name)) {
+            headers->count--;
+            continue;
+        }
+        repeated |= present & field;
+        present |= field;
+        *kept++ = *header;
     }
+    headers->present = present;
+    headers->repeated = repeated;
 }
 
 void http_headers_remove(struct http_headers *headers, uint32_t fields)
@@ -121,7 +133,8 @@ void http_headers_remove(struct http_headers *headers, uint32_t fields)
 
 void http_headers_remove_named(struct http_headers *headers, slice name)
 {
-    remove_headers(headers, 0, name);
+    if (http_headers_find(headers, name).data)
+        remove_headers(headers, 0, name);
 }
 
 slice http_headers_cookie(const struct http_headers *headers, slice name)

@@ -1,24 +1,31 @@
 /* The rules for a request that do not depend on its protocol. */
 #include "catraca/http/message.h"
+#include "syntax.h"
 
 static bool is_target(slice target)
 {
-    for (size_t i = 0; i < target.length; i++) {
-        unsigned char c = (unsigned char)target.data[i];
-        if (c <= ' ' || c == 0x7f || c == '#')
+    size_t i = 0;
+    for (; i + LANES <= target.length; i += LANES) {
+        lanes bytes = lanes_at(target.data + i);
+        if (first_marked((bytes <= ' ') | (bytes == 0x7f) | (bytes == '#')) != LANES)
             return false;
     }
+    for (; i < target.length; i++)
+        if ((unsigned char)target.data[i] <= ' ' || target.data[i] == 0x7f || target.data[i] == '#')
+            return false;
     return true;
 }
 
 static bool is_host(slice host)
 {
-    for (size_t i = 0; i < host.length; i++) {
-        char c = ascii_lower(host.data[i]);
-        if (!(c >= 'a' && c <= 'z') && !(c >= '0' && c <= ':') && c != '.' && c != '-' && c != '_' &&
-            c != '[' && c != ']' && c != '~')
+    /* As http_token_marks. */
+    static const char marks[256] = "................................"
+                                   ".............hh.hhhhhhhhhhh....."
+                                   ".hhhhhhhhhhhhhhhhhhhhhhhhhhh.h.h"
+                                   ".hhhhhhhhhhhhhhhhhhhhhhhhhh...h.";
+    for (size_t i = 0; i < host.length; i++)
+        if (marks[(unsigned char)host.data[i]] != 'h')
             return false;
-    }
     return true;
 }
 

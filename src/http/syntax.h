@@ -1,8 +1,55 @@
-/* The character classes of RFC 9110, for the parsers in this folder. */
+/* The character classes of RFC 9110, for the parsers in this folder.
+ * Most bytes are of the common kinds, so they are tested sixteen at a time, in the compiler's own vectors. */
 #pragma once
 
 #include "catraca/base/slice.h"
 
+#include <endian.h>
+
+typedef unsigned char lanes __attribute__((vector_size(16)));
+typedef signed char lane_marks __attribute__((vector_size(16))); /* what comparing lanes gives */
+
+enum { LANES = sizeof(lanes) };
+
+static inline lanes lanes_at(const char *at)
+{
+    lanes loaded;
+    memcpy(&loaded, at, sizeof loaded);
+    return loaded;
+}
+
+/* The index of the first marked lane, or LANES. */
+static inline size_t first_marked(lane_marks marks)
+{
+    uint64_t halves[2];
+    memcpy(halves, &marks, sizeof halves);
+    if (halves[0])
+        return (size_t)__builtin_ctzll(le64toh(halves[0])) / 8;
+    return halves[1] ? 8 + (size_t)__builtin_ctzll(le64toh(halves[1])) / 8 : LANES;
+}
+
+extern const char http_token_marks[256];
+
 /* Each returns the first byte from `at` that is outside its class, or `end`. */
-const char *http_skip_token(const char *at, const char *end);
-const char *http_skip_field_value(const char *at, const char *end);
+
+static inline const char *http_skip_token(const char *at, const char *end)
+{
+    for (size_t run = LANES; run == LANES && end - at >= LANES; at += run) {
+        lanes bytes = lanes_at(at);
+        run = first_marked(((bytes | 0x20) - 'a' > 'z' - 'a') & (bytes != '-'));
+    }
+    while (at < end && http_token_marks[(unsigned char)*at] == 't')
+        at++;
+    return at;
+}
+
+static inline const char *http_skip_field_value(const char *at, const char *end)
+{
+    for (size_t run = LANES; run == LANES && end - at >= LANES; at += run) {
+        lanes bytes = lanes_at(at);
+        run = first_marked(((bytes < ' ') & (bytes != '\t')) | (bytes == 0x7f));
+    }
+    while (at < end && (((unsigned char)*at >= ' ' && *at != 0x7f) || *at == '\t'))
+        at++;
+    return at;
+}

@@ -8,6 +8,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { WORTH_COPYING = 3 * 1024 }; /* fewer bytes join the output; more are sent from where they are */
@@ -88,7 +89,8 @@ static void watch_input(struct stream *stream)
         fail_later(stream, ENOMEM);
 }
 
-/* Writing */
+/* Writing. Here and in reading, the common calls go by `syscall`: send and recv are cancellation points,
+ * which costs a threaded process two locked instructions each time. */
 
 static bool is_open(const struct stream *stream)
 {
@@ -104,7 +106,7 @@ static void transmit(struct stream *stream, struct buffer *waiting, slice bytes)
         struct iovec parts[] = {{(void *)first.data, first.length}, {(void *)bytes.data, bytes.length}};
         sent = bytes.length
                    ? sendmsg(stream->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL)
-                   : send(stream->fd, first.data, first.length, MSG_NOSIGNAL);
+                   : syscall(SYS_sendto, stream->fd, first.data, first.length, MSG_NOSIGNAL, NULL, 0);
         if (sent < 0 && errno != EAGAIN) {
             fail_later(stream, errno);
             return;
@@ -255,7 +257,8 @@ static void decrypt(struct stream *stream, slice incoming)
 /* Returns whether there were bytes. */
 static bool receive(struct stream *stream)
 {
-    ssize_t count = recv(stream->fd, stream->loop->received, READ_SIZE, 0);
+    ssize_t count =
+        syscall(SYS_recvfrom, stream->fd, stream->loop->received, (size_t)READ_SIZE, 0, NULL, NULL);
     if (count > 0)
         (stream->tls ? decrypt : deliver)(stream, (slice){stream->loop->received, (size_t)count});
     else if (count < 0 && errno != EAGAIN)

@@ -52,15 +52,12 @@ static inline bool slice_equal(slice a, slice b)
     return a.length == b.length && (a.length == 0 || memcmp(a.data, b.data, a.length) == 0);
 }
 
+bool ascii_equal_nocase(const char *a, const char *b, size_t length);
+
 /* ASCII letters only, whatever the locale. */
 static inline bool slice_equal_nocase(slice a, slice b)
 {
-    if (a.length != b.length)
-        return false;
-    for (size_t i = 0; i < a.length; i++)
-        if (ascii_lower(a.data[i]) != ascii_lower(b.data[i]))
-            return false;
-    return true;
+    return a.length == b.length && ascii_equal_nocase(a.data, b.data, a.length);
 }
 
 static inline bool slice_starts_with(slice text, slice prefix)

@@ -45,6 +45,7 @@ enum http_field {
 struct http_header {
     slice name, value;
     enum http_field field;
+    bool spelled_out; /* it was parsed from a line that begins with `name: `, and ends in CRLF */
 };
 
 struct http_headers {
@@ -77,8 +78,26 @@ struct http_response {
 
 enum http_field http_field_of(slice name);
 
+MUST_USE bool http_headers_grow(struct http_headers *headers);
+
+static inline void http_headers_put(struct http_headers *headers, struct http_header header)
+{
+    if (headers->count == headers->capacity && !http_headers_grow(headers))
+        return;
+    headers->items[headers->count++] = header;
+    headers->repeated |= headers->present & HTTP_FIELD(header.field);
+    headers->present |= HTTP_FIELD(header.field);
+}
+
 /* Neither slice is copied. The caller vouches for both: see http_is_token and http_is_field_value. */
 void http_headers_add(struct http_headers *headers, slice name, slice value);
+
+/* The same, where the caller knows what http_field_of would say. */
+static inline void http_headers_add_as(struct http_headers *headers, enum http_field field, slice name,
+                                       slice value)
+{
+    http_headers_put(headers, (struct http_header){.name = name, .value = value, .field = field});
+}
 
 /* The first such header's value, or SLICE_NONE. */
 slice http_headers_get(const struct http_headers *headers, enum http_field field);
