@@ -22,13 +22,18 @@ void exchange_resolve_facts(struct exchange *exchange, exchange_step *again)
     }
 }
 
+struct refusal refusal_of(const struct config *config, const struct decision *decision)
+{
+    if (decision->verdict == VERDICT_REFUSED)
+        return (struct refusal){decision->charges[decision->deciding].limit->reply, 429, SLICE("limited")};
+    return (struct refusal){config->replies.unavailable, 503, SLICE("store_unavailable")};
+}
+
 void exchange_refuse(struct exchange *exchange, const struct decision *decision)
 {
+    struct refusal refusal = refusal_of(exchange->config, decision);
     exchange->judged = decision;
-    if (decision->verdict == VERDICT_REFUSED)
-        exchange_reply(exchange, decision->charges[decision->deciding].limit->reply, 429, SLICE("limited"));
-    else
-        exchange_reply(exchange, exchange->config->replies.unavailable, 503, SLICE("store_unavailable"));
+    exchange_reply(exchange, refusal.reply, refusal.status, refusal.reason);
 }
 
 /* False when the request has been taken in hand: answered, or to come back to `again` with its body. */

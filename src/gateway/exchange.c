@@ -28,7 +28,7 @@ static void record(struct exchange *exchange)
     probe_request(exchange->worker->probe,
                   &(struct request_record){
                       .facts = exchange->has_facts ? &exchange->facts : NULL,
-                      .decision = exchange->judged,
+                      .decision = exchange->refused_call ? exchange->refused_call : exchange->judged,
                       .request_id = exchange->request_id,
                       .address = &exchange->facts.address,
                       .status = exchange->head_sent ? exchange->response->status : 0,
@@ -59,13 +59,18 @@ static void release(struct task *task)
     worker_check_done(worker);
 }
 
-void exchange_end(struct exchange *exchange)
+static void cut_client_off(struct exchange *exchange)
 {
     struct front *front = exchange->front;
-    exchange->stage = STAGE_ENDED;
     exchange->front = NULL;
     if (front)
         front->methods->cut(front);
+}
+
+void exchange_end(struct exchange *exchange)
+{
+    exchange->stage = STAGE_ENDED;
+    cut_client_off(exchange);
     if (exchange->orphan_until)
         LIST_REMOVE(exchange, orphan_link);
     exchange->orphan_until = 0;
@@ -82,7 +87,8 @@ void exchange_abandon(struct exchange *exchange)
 {
     exchange->front = NULL;
     exchange->reason = exchange->reason.data ? exchange->reason : SLICE("client_left");
-    if (exchange->stage < STAGE_FORWARDING || !exchange->request_done || !exchange->settlement ||
+    bool has_answer_coming = exchange->request_done || exchange->response;
+    if (exchange->stage < STAGE_FORWARDING || !has_answer_coming || !exchange->settlement ||
         !settlement_awaits_answer(exchange->settlement) || exchange->worker->state == WORKER_STOPPING) {
         exchange_end(exchange);
         return;
@@ -94,10 +100,15 @@ void exchange_abandon(struct exchange *exchange)
 
 static void answer_fault(struct exchange *exchange)
 {
-    if (exchange->response || !exchange->front)
-        exchange_end(exchange);
-    else
+    if (exchange->front && !exchange->response) {
         exchange_reply(exchange, exchange->config->replies.error, exchange->fault_status, exchange->reason);
+    } else if (exchange->front && exchange->fault_status < 500) {
+        /* The client's fault, so the answer still has its cost to tell. */
+        cut_client_off(exchange);
+        exchange_abandon(exchange);
+    } else {
+        exchange_end(exchange);
+    }
 }
 
 void exchange_fail(struct exchange *exchange, int status, slice reason)

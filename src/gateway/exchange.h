@@ -55,9 +55,11 @@ struct exchange {
     const struct route *route;
     struct caller_query query;
     struct decision decision;
-    const struct decision *judged; /* the one that the headers and the log describe, or NULL */
-    size_t pending;                /* store calls and lookups that `then` waits for */
+    const struct decision *judged;       /* the one that the headers and the log describe, or NULL */
+    const struct decision *refused_call; /* an MCP tool call's, which the log describes instead; or NULL */
+    size_t pending;                      /* store calls and lookups that `then` waits for */
     exchange_step *then;
+    struct mcp_request *mcp;       /* once its messages are read */
     struct settlement *settlement; /* or NULL */
     struct rewriter *rewriter;     /* or NULL */
 
@@ -113,7 +115,13 @@ void exchange_read_body(struct exchange *exchange, exchange_step *then);
 /* After decision_plan has returned false: reads the body for `again`, or answers the facts' fault. */
 void exchange_resolve_facts(struct exchange *exchange, exchange_step *again);
 
-/* Answers the 429 or 503 of a decision that is not ALLOWED. */
+/* The 429 or 503 of a decision that is not ALLOWED, and answering with it. */
+struct refusal {
+    const struct reply *reply;
+    int status;
+    slice reason;
+};
+struct refusal refusal_of(const struct config *config, const struct decision *decision);
 void exchange_refuse(struct exchange *exchange, const struct decision *decision);
 
 /* Answers with a reply of the conf's, or with a JSON body as it stands. Both add `judged`'s quota headers. */

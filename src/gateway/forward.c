@@ -48,6 +48,7 @@ static void ask_for_plain_answer(struct exchange *exchange)
 {
     struct http_headers *headers = &exchange->request.headers;
     http_headers_remove(headers, HTTP_FIELD(HTTP_ACCEPT_ENCODING));
+    http_headers_remove_named(headers, SLICE("Accept_Encoding")); /* the same header, to CGI and its heirs */
     http_headers_add(headers, SLICE("Accept-Encoding"), SLICE("identity"));
     http_headers_remove_named(headers, SLICE("Range"));
     http_headers_remove_named(headers, SLICE("If-Range"));
@@ -66,8 +67,11 @@ static bool prepare_request(struct exchange *exchange, slice body)
     if (member.data && !exchange->rewriter &&
         !(exchange->rewriter = publish_create(exchange->config, &exchange->facts, member)))
         return false;
-    if (exchange->rewriter || (exchange->settlement && settlement_reads_body(exchange->settlement)))
+    bool reads_body = exchange->settlement && settlement_reads_body(exchange->settlement);
+    if (exchange->rewriter || reads_body)
         ask_for_plain_answer(exchange);
+    if (reads_body)
+        request->upgrade = SLICE_NONE; /* a tunnel has no body to read */
     forwarded_write(exchange);
     identity_add_headers(&exchange->facts.caller, &request->headers);
     request->target = exchange->facts.target;

@@ -4,16 +4,10 @@
 
 struct mcp_request {
     struct mcp_batch batch;
-    struct decision first;  /* a copy of the exchange's, which `judged` points to */
     struct decision rest;   /* on the messages after the first */
     struct decision *calls; /* one for each message; empty unless it is a tools/call */
     struct facts *facts;    /* likewise: the request's, with the tool's class and that message for a body */
 };
-
-static struct mcp_request *request_of(const struct exchange *exchange)
-{
-    return CONTAINER_OF(exchange->judged, struct mcp_request, first);
-}
 
 static void answer_fault(struct exchange *exchange, enum mcp_fault fault)
 {
@@ -35,21 +29,20 @@ static void show(struct exchange *exchange, const struct decision *later)
 /* The body of the reply that a request of its own would have got. SLICE_NONE when memory is out. */
 static slice render_refusal(struct exchange *exchange, size_t index)
 {
-    const struct decision *call = &request_of(exchange)->calls[index];
-    bool limited = call->verdict == VERDICT_REFUSED;
-    const struct reply *reply =
-        limited ? call->charges[call->deciding].limit->reply : exchange->config->replies.unavailable;
-    struct reply_context context = {&request_of(exchange)->facts[index], call, exchange->request_id};
+    const struct decision *call = &exchange->mcp->calls[index];
+    struct refusal refusal = refusal_of(exchange->config, call);
+    struct reply_context context = {&exchange->mcp->facts[index], call, exchange->request_id};
     struct http_response unsent = {.headers.arena = &exchange->arena};
     slice body;
-    exchange->reason = limited ? SLICE("limited") : SLICE("store_unavailable");
-    return reply_render(reply, limited ? 429 : 503, exchange->reason, &context, &unsent, &body) ? body
-                                                                                                : SLICE_NONE;
+    exchange->reason = refusal.reason;
+    exchange->refused_call = call;
+    bool rendered = reply_render(refusal.reply, refusal.status, refusal.reason, &context, &unsent, &body);
+    return rendered ? body : SLICE_NONE;
 }
 
 static void forward_remainder(struct exchange *exchange)
 {
-    const struct mcp_batch *batch = &request_of(exchange)->batch;
+    const struct mcp_batch *batch = &exchange->mcp->batch;
     exchange->body = mcp_remainder(batch, &exchange->arena);
     if (!exchange->body.data ||
         (mcp_owes_results(batch) && !(exchange->rewriter = mcp_merge_create(batch, &exchange->arena))))
@@ -60,11 +53,11 @@ static void forward_remainder(struct exchange *exchange)
 
 static void on_calls_charged(struct exchange *exchange)
 {
-    struct mcp_batch *batch = &request_of(exchange)->batch;
+    struct mcp_batch *batch = &exchange->mcp->batch;
     size_t refused = 0;
     for (size_t i = 0; i < batch->count; i++) {
-        show(exchange, &request_of(exchange)->calls[i]);
-        if (request_of(exchange)->calls[i].verdict == VERDICT_ALLOWED)
+        show(exchange, &exchange->mcp->calls[i]);
+        if (exchange->mcp->calls[i].verdict == VERDICT_ALLOWED)
             continue;
         refused++;
         if (!(batch->messages[i].refusal = render_refusal(exchange, i)).data) {
@@ -86,7 +79,7 @@ static void on_calls_charged(struct exchange *exchange)
 
 static enum facts_fault plan_call(struct exchange *exchange, size_t index)
 {
-    struct mcp_request *mcp = request_of(exchange);
+    struct mcp_request *mcp = exchange->mcp;
     const struct mcp_message *message = &mcp->batch.messages[index];
     struct facts *facts = &mcp->facts[index];
     struct decision *call = &mcp->calls[index];
@@ -104,7 +97,7 @@ static enum facts_fault plan_call(struct exchange *exchange, size_t index)
 
 static void charge_calls(struct exchange *exchange)
 {
-    struct mcp_request *mcp = request_of(exchange);
+    struct mcp_request *mcp = exchange->mcp;
     enum facts_fault *fault = &exchange->facts.fault;
     mcp->calls = arena_array(&exchange->arena, mcp->batch.count, sizeof *mcp->calls);
     mcp->facts = arena_take(&exchange->arena, mcp->batch.count * sizeof *mcp->facts);
@@ -120,7 +113,7 @@ static void charge_calls(struct exchange *exchange)
 
 static void on_rest_charged(struct exchange *exchange)
 {
-    struct mcp_request *mcp = request_of(exchange);
+    struct mcp_request *mcp = exchange->mcp;
     if (mcp->rest.verdict == VERDICT_ALLOWED) {
         show(exchange, &mcp->rest);
         charge_calls(exchange);
@@ -132,7 +125,7 @@ static void on_rest_charged(struct exchange *exchange)
 
 static void charge_rest(struct exchange *exchange)
 {
-    struct mcp_request *mcp = request_of(exchange);
+    struct mcp_request *mcp = exchange->mcp;
     if (decision_plan(&mcp->rest, exchange->config, &exchange->facts, OCCASION_MORE_MESSAGES,
                       (int64_t)mcp->batch.count - 1) &&
         settlement_add(&exchange->settlement, &exchange->arena, &mcp->rest, NULL))
@@ -143,14 +136,11 @@ static void charge_rest(struct exchange *exchange)
 
 static enum mcp_fault read_messages(struct exchange *exchange)
 {
-    struct mcp_request *mcp = arena_take(&exchange->arena, sizeof *mcp);
-    if (!mcp)
+    if (!(exchange->mcp = arena_take(&exchange->arena, sizeof *exchange->mcp)))
         return MCP_NO_MEMORY;
-    mcp->first = exchange->decision;
-    exchange->judged = &mcp->first;
     if (!mcp_is_plain(&exchange->request.headers))
         return MCP_BAD_ENCODING;
-    struct mcp_batch *batch = &request_of(exchange)->batch;
+    struct mcp_batch *batch = &exchange->mcp->batch;
     enum mcp_fault fault = mcp_parse(batch, exchange->body, &exchange->arena);
     if (fault || !batch->is_array)
         return fault;
@@ -171,7 +161,7 @@ static void on_body_read(struct exchange *exchange)
     if (fault)
         answer_fault(exchange, fault);
     else
-        (request_of(exchange)->batch.count > 1 ? charge_rest : charge_calls)(exchange);
+        (exchange->mcp->batch.count > 1 ? charge_rest : charge_calls)(exchange);
 }
 
 void mcp_admit(struct exchange *exchange)

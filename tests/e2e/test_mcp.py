@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from harness import Reply, in_parallel
+from harness import Reply, in_parallel, wait_until
 from mcp_messages import EVENTS, call, event, events_in, ping, refusal_in, result, server
 
 CONF = """
@@ -66,13 +66,22 @@ def test_a_refused_call_is_a_result_with_its_id_as_written(spent, origin, id):
     assert not origin.requests
 
 
+@pytest.mark.once
+def test_the_access_log_names_the_limit_that_refused_a_call(gateway):
+    gw = gateway(CONF + "    access_log: stdout")
+    gw.post("/mcp", json=[call(1, "export"), call(2, "export")])
+    line = json.loads(wait_until(lambda: gw.stdout))
+    assert (line["status"], line["outcome"], line["limit"]) == (200, "refused", "classes")
+
+
 def test_a_limit_that_ignores_class_counts_messages_only(gateway, redis):
     gw = gateway(CONF.replace("limits:", "limits:\n      all: {rate: 10/90d}"))
     assert left(gw.post("/mcp", json=[call(1, "search"), call(2, "unlisted")])) == 8
 
 
+@pytest.mark.once
 def test_the_first_unit_is_charged_before_the_body_is_read(gateway, origin, redis):
-    gw = gateway(CONF, {"READ": "1/90d"}, transport="h1")
+    gw = gateway(CONF, {"READ": "1/90d"})
     gw.post("/mcp", json=ping(1))
     client = gw.connect().send("POST /mcp HTTP/1.1\r\nHost: a\r\nContent-Length: 1000\r\n\r\n")
     assert client.read_response("POST").status == 429
