@@ -120,5 +120,11 @@ enum caller_status credential_find(struct caller_query *query, const struct http
 
 void credential_id(const struct digest *digest, char id[static CALLER_ID_LENGTH + 1])
 {
-    sodium_bin2hex(id, CALLER_ID_LENGTH + 1, digest->bytes, CALLER_ID_BYTES);
+    /* Not sodium_bin2hex: its constant time costs each request, and an id is no secret. */
+    static const char digits[] = "0123456789abcdef";
+    for (size_t i = 0; i < CALLER_ID_BYTES; i++) {
+        id[2 * i] = digits[digest->bytes[i] >> 4];
+        id[2 * i + 1] = digits[digest->bytes[i] & 15];
+    }
+    id[CALLER_ID_LENGTH] = '\0';
 }

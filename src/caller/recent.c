@@ -4,6 +4,8 @@
  * valid credentials, and only sends its holder to the directory. */
 enum { PROBES = 4 };
 
+enum { CACHE_LINE = 64, USUAL_VERDICT_SIZE = 6 * CACHE_LINE };
+
 static size_t slot_of(const struct verdict_key *key, size_t probe)
 {
     uint32_t start;
@@ -15,7 +17,12 @@ struct verdict *recent_find(const struct recent *recent, const struct verdict_ke
 {
     for (size_t probe = 0; probe < PROBES; probe++) {
         struct verdict *verdict = recent->slots[slot_of(key, probe)];
-        if (verdict && verdict_is_for(verdict, key) && !verdict->retired)
+        if (!verdict)
+            continue;
+        /* With many callers it is out of the CPU's cache, and the request is about to copy it. */
+        for (size_t offset = CACHE_LINE; offset < USUAL_VERDICT_SIZE; offset += CACHE_LINE)
+            __builtin_prefetch((const char *)verdict + offset);
+        if (verdict_is_for(verdict, key) && !verdict->retired)
             return verdict;
     }
     return NULL;

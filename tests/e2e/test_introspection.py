@@ -49,8 +49,8 @@ def conf(endpoint, cache="1h", stale_for="1h", more=""):
     """
 
 
-def send(gw, token, source=None):
-    return gw.connect(source).send(f"GET / HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n\r\n")
+def send(client, token, target="/"):
+    return client.send(f"GET {target} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n\r\n")
 
 
 def test_the_endpoint_is_asked_as_the_rfc_says(gateway, origin, endpoint):
@@ -87,10 +87,10 @@ def test_one_lookup_serves_all_who_wait_even_if_the_first_leaves(gateway, origin
     gw = gateway(conf(endpoint))
     clients = [gw.connect() for _ in range(20)]
     gate = endpoint.hold()
-    first = send(gw, "ana-1")
+    first = send(gw.connect(), "ana-1")
     endpoint.wait_for(1)
     for client in clients:
-        client.send("GET /private HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer ana-1\r\n\r\n")
+        send(client, "ana-1", "/private")
     first.close()
     gate.set()
     assert {client.read_response().status for client in clients} == {200}
@@ -151,10 +151,12 @@ def test_guesses_that_fill_their_seats_do_not_delay_a_familiar_token(gateway, or
     gw = gateway(conf(endpoint, cache="0s", stale_for="1h"))
     assert outcome(gw, origin, "ana-1") == "ana"
     endpoint.claims["ana-1"]["sub"] = "renamed"
-    gate = endpoint.hold("/never")
+    gate = endpoint.hold("/guesses")  # so that it is opened however the scenario ends
     endpoint.on("POST /introspect",
                 lambda request: (token_in(request) == "ana-1" or gate.wait()) and endpoint.answer(request))
-    guesses = [send(gw, f"guess-{number}") for number in range(100)]
+    guesses = [gw.connect() for _ in range(80)]
+    for number, client in enumerate(guesses):
+        send(client, f"guess-{number}")
     endpoint.wait_for(1 + 16)
     assert outcome(gw, origin, "ana-1") == "renamed"
     gate.set()

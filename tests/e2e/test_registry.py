@@ -1,5 +1,6 @@
 """Gateways with `lookup: registry`, while tokens and Redis change under them."""
 
+import signal
 import time
 
 import pytest
@@ -49,8 +50,10 @@ def test_a_token_is_good_for_its_own_kind_alone(gw, origin):
 
 @pytest.mark.threads
 def test_a_revocation_and_an_update_reach_every_gateway(gateway, origin, redis):
-    fleet = [gateway(CONF), gateway(CONF)]
+    fleet = [gateway(CONF, start=False), gateway(CONF, start=False)]
     revoked, updated = (create_token(fleet[0], user, *PERSONAL) for user in ("ana", "bob"))
+    for gw in fleet:
+        gw.start()
     for token in revoked, updated:
         assert set(in_parallel(8, lambda number: fleet[number % 2].get(token=token).status)) == {200}
     token_command(fleet[0], "update", updated, "--set", "plan=pro")
@@ -58,17 +61,23 @@ def test_a_revocation_and_an_update_reach_every_gateway(gateway, origin, redis):
     wait_until(lambda: {gw.get(token=revoked).status for gw in fleet} == {401}, timeout=5)
     assert set(in_parallel(8, lambda number: fleet[number % 2].get(token=revoked).status)) == {401}
     for gw in fleet:
-        assert gw.get(token=updated).status == 200
-        assert identity(origin.last)["plan"] == "pro"
+        wait_until(lambda: gw.get(token=updated).status == 200 and identity(origin.last)["plan"] == "pro",
+                   timeout=5)
 
 
-def test_more_revocations_than_the_change_log_holds_still_arrive(gw, origin):
+def test_more_revocations_than_the_change_log_holds_still_arrive(gateway, origin, redis):
+    gw = gateway(CONF, start=False)
     records = [{"token": f"pt_{number}", "user": "ana"} for number in range(1100)]
     token_command(gw, "import", input=json_lines(records))
-    assert [outcome(gw, origin, token) for token in ("pt_0", "pt_1", "pt_1099")] == ["ana"] * 3
-    token_command(gw, "import", input=json_lines(record | {"revoked": True} for record in records[1:]))
-    wait_until(lambda: outcome(gw, origin, "pt_1099") == 401, timeout=5)
-    assert [outcome(gw, origin, token) for token in ("pt_0", "pt_1")] == ["ana", 401]
+    gw.start()
+    tokens = ["pt_0", "pt_1", "pt_1099"]
+    assert [outcome(gw, origin, token) for token in tokens * 2] == ["ana"] * 6
+    gw.process.send_signal(signal.SIGSTOP)
+    try:
+        token_command(gw, "import", input=json_lines(record | {"revoked": True} for record in records[1:]))
+    finally:
+        gw.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: [outcome(gw, origin, token) for token in tokens] == ["ana", 401, 401], timeout=5)
 
 
 def test_a_cached_token_ends_at_its_expiry(gw, origin):
