@@ -190,11 +190,12 @@ static void write_request(struct buffer *out, const struct config *config, struc
     bool unauthorized = refusal && slice_starts_with(slice_of(refusal), SLICE("401"));
     if (refusal && !unauthorized)
         return;
-    if (route->exempt) {
+    if (route->exempt && !unauthorized) {
         start_line(out, "limits", SLICE("none: the route is exempt"));
         return;
     }
-    write_limits(out, config, facts, unauthorized ? OCCASION_UNAUTHORIZED : OCCASION_REQUEST);
+    enum occasion failure = route->exempt ? OCCASION_GUESS : OCCASION_UNAUTHORIZED;
+    write_limits(out, config, facts, unauthorized ? failure : OCCASION_REQUEST);
     if (route->mcp && facts->body.length && !refusal && !facts->fault)
         write_tool_calls(out, config, route, facts);
 }

@@ -74,7 +74,6 @@ struct limit {
     const struct condition *when, *unless; /* either may be NULL */
     const struct fact *key;
     size_t key_count;
-    enum algorithm algorithm;
     struct rate rate;
     const struct fact *rate_by, *rate_from; /* either may be NULL */
     const struct named_rate *rates;         /* in file order */
@@ -85,6 +84,7 @@ struct limit {
     struct counts counts;
     int64_t block_for, retry_after;
     const struct job *job;
+    enum algorithm algorithm;
     bool count_refused, shadow;
     bool fail_closed; /* its own, else the store's */
 
