@@ -8,6 +8,7 @@
 #include "catraca/net/listener.h"
 #include "machine.h"
 
+#include <openssl/ssl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <systemd/sd-daemon.h>
@@ -47,6 +48,15 @@ static slice store_url(const struct config *config)
     return config->store.url ? config->store.url->text : SLICE_NONE;
 }
 
+static bool store_certificates_alike(const struct config *a, const struct config *b)
+{
+    if (!a->store.url || !b->store.url || !a->store.url->tls || !b->store.url->tls)
+        return true;
+    const X509 *ours = SSL_CTX_get0_certificate(a->store.url->tls);
+    const X509 *theirs = SSL_CTX_get0_certificate(b->store.url->tls);
+    return ours && theirs ? X509_cmp(ours, theirs) == 0 : ours == theirs;
+}
+
 static void name_what_needs_a_restart(const struct config *running, const struct config *wanted)
 {
     const struct {
@@ -57,6 +67,7 @@ static void name_what_needs_a_restart(const struct config *running, const struct
         {"workers", running->workers == wanted->workers},
         {"admin.listen", listen_address_equal(running->admin.listen, wanted->admin.listen)},
         {"store.url", slice_equal(store_url(running), store_url(wanted))},
+        {"store.tls", store_certificates_alike(running, wanted)},
         {"store.prefix", slice_equal(running->store.prefix, wanted->store.prefix)},
         {"store.timeout", running->store.timeout == wanted->store.timeout},
         {"store.fallback", running->store.fallback_local == wanted->store.fallback_local},

@@ -9,8 +9,9 @@
 #define MIN_TTL SECOND
 #define MAX_TTL (5 * MINUTE)
 #define DOUBTED_TTL (250 * MILLISECOND)
-#define STALE_PATIENCE (100 * MILLISECOND) /* how long a slow DNS may hold up those who have old addresses \
-                                            */
+#define STALE_PATIENCE                                                                  \
+    (100 * MILLISECOND) /* how long a slow DNS may hold up those who have old addresses \
+                         */
 
 enum { FAMILY_MAX = HOST_MAX_ADDRESSES / 2 };
 
@@ -236,7 +237,7 @@ bool host_has_address(struct host *host, const struct ip *address)
     for (size_t i = 0; i < family->count; i++)
         if (memcmp(&family->addresses[i], address, sizeof *address) == 0)
             return true;
-    return false;
+    return !host->families[0].count && !host->families[1].count;
 }
 
 void host_doubt(struct host *host)

@@ -28,7 +28,8 @@ void host_cancel(struct host *host, struct host_waiter *waiter);
 /* IPv4 first; each call starts one further along. Returns how many. */
 size_t host_addresses(struct host *host, struct ip addresses[static HOST_MAX_ADDRESSES]);
 
-/* By the latest answer. Asks again, in the background, if that has expired. */
+/* By the latest answer; true if that was empty, as there is then nowhere better to go.
+ * Asks again, in the background, if it has expired. */
 bool host_has_address(struct host *host, const struct ip *address);
 
 /* No address answered: the name may have moved before its records expired. */

@@ -478,6 +478,12 @@ bool stream_is_outdated(const struct stream *stream)
     return stream->host && !host_has_address(stream->host, &stream->address);
 }
 
+void stream_doubt_name(const struct stream *stream)
+{
+    if (stream && stream->host)
+        host_doubt(stream->host);
+}
+
 int stream_error(const struct stream *stream)
 {
     return stream->error;

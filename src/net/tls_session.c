@@ -97,6 +97,8 @@ static const char *explain_stop(struct tls_session *session)
     const char *reason = verdict == X509_V_OK ? ERR_reason_error_string(ERR_peek_last_error())
                                               : X509_verify_cert_error_string(verdict);
     ERR_clear_error();
+    if (verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH)
+        return "its certificate is for another name";
     return reason ? reason : "TLS failed";
 }
 

@@ -156,7 +156,7 @@ def test_an_unverified_upstream_is_sent_nothing(gateway, origins, authority, tmp
     gw = gateway(f"upstream: {{url: 'https://{host}:{secure.port}', ca: {authority.cert}}}")
     assert gw.get().status == 502
     assert secure.requests == []
-    gw.wait_log("certificate|mismatch")
+    gw.wait_log("certificate")
 
 
 def test_a_reload_that_distrusts_an_upstream_drops_its_connections(gateway, origins, authority, tmp_path):

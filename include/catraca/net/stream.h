@@ -83,6 +83,9 @@ int64_t stream_send_silence(const struct stream *stream); /* since the peer last
 /* Whether the name that it was connected by has stopped naming its peer. */
 bool stream_is_outdated(const struct stream *stream);
 
+/* Has that name looked up again before its records expire. Accepts NULL. */
+void stream_doubt_name(const struct stream *stream);
+
 /* After a connect has `failed`: its errno, or 0 when the name or the handshake was at fault. */
 int stream_error(const struct stream *stream);
 
