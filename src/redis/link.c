@@ -123,6 +123,7 @@ bool link_open(struct link *link, const struct link_target *target)
 
 void link_close(struct link *link)
 {
+    stream_doubt_name(link->stream);
     stream_close(link->stream);
     link->stream = NULL;
     redisReaderFree(link->reader);

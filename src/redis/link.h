@@ -40,7 +40,7 @@ void link_init(struct link *link, struct loop *loop, struct patience *patience,
 /* Starts to connect and log in; commands may follow at once. On false, `failed` has been called. */
 MUST_USE bool link_open(struct link *link, const struct link_target *target);
 
-/* Does nothing to a closed link. */
+/* The next link_open looks the name up again. Does nothing to a closed link. */
 void link_close(struct link *link);
 
 /* Returns the buffer to add the request's command to. */

@@ -14,13 +14,16 @@ static const int64_t report_interval = MINUTE, report_burst = 5;
 /* How long after an outage a client may still tell of the calls that it lost in it. */
 static const int64_t aftermath = 3 * SECOND;
 
+/* How long after an outage another is not reported, as a client may have given up just as Redis came back. */
+static const int64_t echo = 100 * MILLISECOND;
+
 static const char effect[] = "until it is back, limits fail open or closed as set";
 
 struct outage_record {
     LIST_ENTRY(outage_record) link;
     size_t clients, clients_away;
     bool reported, warned_of_eviction, has_nodes;
-    int64_t began, reports_spent_until, losses_muted_until;
+    int64_t began, ended, reports_spent_until, losses_muted_until;
     char name[];
 };
 
@@ -57,6 +60,16 @@ void outage_log_leave(struct outage_log *outage)
     pthread_mutex_unlock(&lock);
 }
 
+/* Redis's errors go on with advice, or with a place in the script. */
+static slice first_sentence(const char *text)
+{
+    const char *stop = strstr(text, ". ");
+    slice sentence = stop ? slice_between(text, stop) : slice_of(text);
+    if (sentence.length && sentence.data[sentence.length - 1] == '.')
+        sentence.length--;
+    return sentence;
+}
+
 void outage_log_begin(struct outage_log *outage, const struct node_address *node, const char *reason)
 {
     struct outage_record *record = outage->record;
@@ -66,14 +79,16 @@ void outage_log_begin(struct outage_log *outage, const struct node_address *node
         record->began = now;
     record->clients_away += !outage->away;
     outage->away = true;
-    if (!record->reported && record->reports_spent_until <= now + (report_burst - 1) * report_interval) {
+    if (!record->reported && now >= record->ended + echo &&
+        record->reports_spent_until <= now + (report_burst - 1) * report_interval) {
+        slice why = first_sentence(reason);
         record->reported = true;
         record->reports_spent_until = MAX(record->reports_spent_until, now) + report_interval;
         if (record->has_nodes)
-            log_warn("Redis at %s is away: node %s:%u: %s; %s", record->name, node->host, node->port, reason,
-                     effect);
+            log_warn("Redis at %s is away: node %s:%u: %.*s; %s", record->name, node->host, node->port,
+                     SLICE_ARGS(why), effect);
         else
-            log_warn("Redis at %s is away: %s; %s", record->name, reason, effect);
+            log_warn("Redis at %s is away: %.*s; %s", record->name, SLICE_ARGS(why), effect);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -87,6 +102,7 @@ void outage_log_end(struct outage_log *outage)
     outage->away = false;
     if (record->reported && !record->clients_away) {
         record->reported = false;
+        record->ended = now;
         record->losses_muted_until = MAX(record->losses_muted_until, now + aftermath);
         log_info("Redis at %s is back after %.1f s", record->name, (double)(now - record->began) / SECOND);
     }

@@ -2,6 +2,8 @@
 
 #include "slot_map.h"
 
+#include "catraca/net/stream.h"
+
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -27,6 +29,17 @@ static void on_link_failed(struct link *link, const char *reason, bool dropped)
     link_close(link);
     int64_t interval = shard->state == SHARD_AWAY ? retry_interval : redial_interval;
     timer_set(&shard->next_probe, MAX(shard->dialled_at + interval - clock_steady(), 0));
+}
+
+/* Staying would split the counts between gateways that dialled before the name moved and those that dial
+ * after. New calls wait, and the link closes once those in flight are answered. */
+static void follow_name(struct shard *shard)
+{
+    if (shard->state == SHARD_UP)
+        shard->state = SHARD_DIALLING;
+    if (link_is_idle(&shard->link))
+        link_close(&shard->link);
+    timer_set(&shard->next_probe, 0);
 }
 
 static const char *explain(const redisReply *error)
@@ -86,6 +99,10 @@ static void on_time(struct link_request *request, const redisReply *reply)
         return;
     if (!protocol_time(reply_text(reply_element(reply, 0)), reply_text(reply_element(reply, 1)), &time)) {
         on_link_failed(&shard->link, "it does not tell the time", false);
+        return;
+    }
+    if (stream_is_outdated(shard->link.stream)) {
+        follow_name(shard);
         return;
     }
     shard_observe_clock(shard, time, shard->probed_at);
