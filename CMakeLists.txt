@@ -20,6 +20,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_compile_definitions(_GNU_SOURCE $<$<CONFIG:Release>:_FORTIFY_SOURCE=2>)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2
                     -fstack-protector-strong -fno-plt $<$<BOOL:${CATRACA_WERROR}>:-Werror>)
+# It packs each slice into a vector by way of the stack, which stalls the processor.
+add_compile_options(-fno-tree-slp-vectorize)
 add_link_options(-pie -Wl,-z,relro,-z,now,--as-needed)
 if(CATRACA_SANITIZE)
     add_compile_definitions(CATRACA_SANITIZED)

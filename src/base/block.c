@@ -1,5 +1,6 @@
 #include "catraca/base/block.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 #ifdef CATRACA_SANITIZED
@@ -8,12 +9,14 @@ enum { MAX_SPARES = 0 }; /* recycling would hide a use after free */
 enum { MAX_SPARES = 4096 };
 #endif
 
+enum { WORTH_TRIMMING = 256 };
+
 struct spare {
     struct spare *next;
 };
 
 static _Thread_local struct spare *spares;
-static _Thread_local int spare_count;
+static _Thread_local int spare_count, fewest_spares;
 
 void *block_take(void)
 {
@@ -21,7 +24,8 @@ void *block_take(void)
     if (!block)
         return malloc(BLOCK_SIZE);
     spares = block->next;
-    spare_count--;
+    if (--spare_count < fewest_spares)
+        fewest_spares = spare_count;
     return block;
 }
 
@@ -35,6 +39,17 @@ void block_give(void *block)
     spare->next = spares;
     spares = spare;
     spare_count++;
+}
+
+void block_trim(void)
+{
+    int unused = fewest_spares;
+    if (unused >= WORTH_TRIMMING) {
+        for (int i = 0; i < unused; i++)
+            free(block_take());
+        malloc_trim(0);
+    }
+    fewest_spares = spare_count;
 }
 
 void block_release_spares(void)

@@ -41,6 +41,7 @@ struct http2_stream {
 
     /* The answer. */
     struct buffer output;
+    size_t backlog;
     struct arena arena;
     nghttp2_nv *trailers;
     size_t trailer_count, interim_count;
@@ -51,6 +52,11 @@ struct http2_stream {
 static inline struct http2_stream *http2_stream_of(const struct front *front)
 {
     return CONTAINER_OF(front, struct http2_stream, front);
+}
+
+static inline void http2_note_backlog(struct http2_stream *stream)
+{
+    stream_note_backlog(stream->front.client->worker->loop, &stream->backlog, &stream->output);
 }
 
 /* Writes what nghttp2 has to send, at the end of the turn. A `result` of nghttp2's that is fatal ends the

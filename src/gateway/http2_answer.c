@@ -2,7 +2,7 @@
 #include "http2.h"
 
 enum {
-    CONGESTED_ABOVE = 32 * 1024,
+    CONGESTED_ABOVE = 8 * 1024,
     MAX_INTERIM = 32, /* flow control does not hold these back, so the rest are dropped */
 };
 
@@ -68,6 +68,7 @@ static int write_data(nghttp2_session *session, nghttp2_frame *frame, const uint
     buffer_add(output, (slice){(const char *)frame_header, FRAME_HEADER_SIZE});
     buffer_add(output, slice_first(buffer_contents(&stream->output), length));
     buffer_consume(&stream->output, length);
+    http2_note_backlog(stream);
     client->idle_since = stream->last_taken = now_of(stream);
     if (stream->congested && buffer_length(&stream->output) <= CONGESTED_ABOVE) {
         stream->congested = false;
@@ -138,6 +139,7 @@ static void send_body(struct front *front, slice piece, bool last, const struct 
         stream->last_taken = now_of(stream);
     if (piece.length)
         buffer_add(&stream->output, piece);
+    http2_note_backlog(stream);
     stream->congested = buffer_length(&stream->output) > CONGESTED_ABOVE;
     stream->output_done = last;
     if (last && trailers->count && !keep_trailers(stream, trailers))

@@ -50,6 +50,7 @@ void http2_stream_free(struct http2_stream *stream)
 {
     buffer_free(&stream->cookies);
     buffer_free(&stream->output);
+    http2_note_backlog(stream);
     arena_free(&stream->arena);
     free(stream);
 }

@@ -1,5 +1,6 @@
 #include "worker.h"
 
+#include "catraca/base/block.h"
 #include "catraca/base/log.h"
 #include "client.h"
 #include "exchange.h"
@@ -108,6 +109,12 @@ void worker_drain(struct worker *worker)
     advance_drain(worker, WORKER_DRAINING);
 }
 
+static void on_trim_timer(struct timer *timer)
+{
+    block_trim();
+    timer_set(timer, SECOND);
+}
+
 struct worker *worker_create(const struct gateway_plan *plan, struct caller_directory *directory)
 {
     struct worker *worker = calloc(1, sizeof *worker);
@@ -117,6 +124,8 @@ struct worker *worker_create(const struct gateway_plan *plan, struct caller_dire
     }
     TAILQ_INIT(&worker->clients);
     timer_init(&worker->drain_timer, worker->loop, on_drain_timer);
+    timer_init(&worker->trim_timer, worker->loop, on_trim_timer);
+    timer_set(&worker->trim_timer, SECOND);
     if ((worker->pool = upstream_pool_create(worker->loop)) &&
         (worker->setup = setup_create(worker->pool, plan->config)) &&
         (worker->store = store_create(worker->loop, &plan->config->store, plan->memory)) &&
@@ -132,6 +141,7 @@ void worker_destroy(struct worker *worker)
     if (!worker)
         return;
     timer_stop(&worker->drain_timer);
+    timer_stop(&worker->trim_timer);
     probe_destroy(worker->probe);
     callers_destroy(worker->callers);
     store_destroy(worker->store);

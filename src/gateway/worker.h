@@ -36,7 +36,7 @@ struct worker {
     enum worker_state state;
     bool done;
     int64_t drain_deadline;
-    struct timer drain_timer;
+    struct timer drain_timer, trim_timer;
 
     _Atomic size_t load; /* connections given to it and not yet closed */
     struct stamps stamps;

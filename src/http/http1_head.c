@@ -6,9 +6,12 @@ enum { MAX_CONNECTION_OPTIONS = 16 }; /* each costs a pass over the headers */
 /* Skips bytes that neither end a head nor are a bare LF. The two bytes before `at` are readable. */
 static const char *skip_lines(const char *at, const char *end)
 {
-    for (size_t run = LANES; run == LANES && end - at >= LANES; at += run)
-        run =
+    for (; end - at >= LANES; at += LANES) {
+        size_t run =
             first_marked((lanes_at(at) == '\n') & ((lanes_at(at - 1) != '\r') | (lanes_at(at - 2) == '\n')));
+        if (run < LANES)
+            return at + run;
+    }
     return at;
 }
 
@@ -50,8 +53,9 @@ enum http1_progress http1_parse_fields(slice lines, struct http_headers *headers
         if (headers->count == HTTP_MAX_HEADERS)
             return HTTP1_TOO_LARGE;
         slice name = slice_between(at, colon), value = slice_trim(slice_between(colon + 1, line_end));
-        http_headers_put(
-            headers, (struct http_header){name, value, http_field_of(name), .spelled_out = colon[1] == ' '});
+        struct http_header *header = http_headers_add_as(headers, http_field_of(name), name, value);
+        if (header)
+            header->spelled_out = colon[1] == ' ';
         at = line_end + 2;
     }
     return HTTP1_DONE;

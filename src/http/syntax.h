@@ -34,9 +34,13 @@ extern const char http_token_marks[256];
 
 static inline const char *http_skip_token(const char *at, const char *end)
 {
-    for (size_t run = LANES; run == LANES && end - at >= LANES; at += run) {
+    for (; end - at >= LANES; at += LANES) {
         lanes bytes = lanes_at(at);
-        run = first_marked(((bytes | 0x20) - 'a' > 'z' - 'a') & (bytes != '-'));
+        size_t run = first_marked(((bytes | 0x20) - 'a' > 'z' - 'a') & (bytes != '-'));
+        if (run < LANES) {
+            at += run;
+            break;
+        }
     }
     while (at < end && http_token_marks[(unsigned char)*at] == 't')
         at++;
@@ -45,9 +49,11 @@ static inline const char *http_skip_token(const char *at, const char *end)
 
 static inline const char *http_skip_field_value(const char *at, const char *end)
 {
-    for (size_t run = LANES; run == LANES && end - at >= LANES; at += run) {
+    for (; end - at >= LANES; at += LANES) {
         lanes bytes = lanes_at(at);
-        run = first_marked(((bytes < ' ') & (bytes != '\t')) | (bytes == 0x7f));
+        size_t run = first_marked(((bytes < ' ') & (bytes != '\t')) | (bytes == 0x7f));
+        if (run < LANES)
+            return at + run;
     }
     while (at < end && (((unsigned char)*at >= ' ' && *at != 0x7f) || *at == '\t'))
         at++;

@@ -14,7 +14,8 @@ struct loop {
     TAILQ_HEAD(, task) tasks;
     int64_t now; /* 0 until someone asks in this turn */
     bool running;
-    int posts[2]; /* a pipe */
+    size_t backlog; /* bytes held for slow peers */
+    int posts[2];   /* a pipe */
     struct event posted;
     struct resolver *resolver; /* made when a name is first needed */
 

@@ -11,7 +11,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { WORTH_COPYING = 3 * 1024 }; /* fewer bytes join the output; more are sent from where they are */
+enum {
+    WORTH_COPYING = 3 * 1024, /* fewer bytes join the output; more are sent from where they are */
+
+    /* Large reads are cheaper, but a slow peer is left holding the last of them. */
+    LARGE_BACKLOG = 4 * 1024 * 1024,
+    SMALL_READ = 16 * 1024,
+};
 
 /* What a stream needs only until it is connected. */
 struct opening {
@@ -37,6 +43,7 @@ struct stream {
     bool closed;
     int error; /* an errno that the owner is yet to hear of, or died of */
     struct buffer input, output;
+    size_t backlog;
     struct task chores;
     struct event readable, writable;
     struct host *host;
@@ -97,6 +104,12 @@ static bool is_open(const struct stream *stream)
     return stream->fd >= 0 && (!stream->tls || stream->tls->established);
 }
 
+void stream_note_backlog(struct loop *loop, size_t *noted, const struct buffer *buffer)
+{
+    loop->backlog += buffer->capacity - *noted;
+    *noted = buffer->capacity;
+}
+
 /* Sends `waiting`, then `bytes`; what the socket does not take is left in `waiting`. */
 static void transmit(struct stream *stream, struct buffer *waiting, slice bytes)
 {
@@ -116,6 +129,7 @@ static void transmit(struct stream *stream, struct buffer *waiting, slice bytes)
     buffer_consume(waiting, of_first);
     if (taken - of_first < bytes.length)
         buffer_add(waiting, slice_skip(bytes, taken - of_first));
+    stream_note_backlog(stream->loop, &stream->backlog, waiting);
     if (buffer_length(waiting) && !stream->congested) {
         stream->congested = event_add(&stream->writable, NULL) == 0;
         waiting->failed |= !stream->congested;
@@ -257,8 +271,8 @@ static void decrypt(struct stream *stream, slice incoming)
 /* Returns whether there were bytes. */
 static bool receive(struct stream *stream)
 {
-    ssize_t count =
-        syscall(SYS_recvfrom, stream->fd, stream->loop->received, (size_t)READ_SIZE, 0, NULL, NULL);
+    size_t size = stream->loop->backlog < LARGE_BACKLOG ? READ_SIZE : SMALL_READ;
+    ssize_t count = syscall(SYS_recvfrom, stream->fd, stream->loop->received, size, 0, NULL, NULL);
     if (count > 0)
         (stream->tls ? decrypt : deliver)(stream, (slice){stream->loop->received, (size_t)count});
     else if (count < 0 && errno != EAGAIN)
@@ -320,6 +334,7 @@ static void do_chores(struct task *task)
         tls_free(stream->tls);
         buffer_free(&stream->input);
         buffer_free(&stream->output);
+        stream_note_backlog(stream->loop, &stream->backlog, &stream->output);
         free(stream);
         return;
     }

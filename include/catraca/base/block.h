@@ -8,5 +8,9 @@ enum { BLOCK_SIZE = 4096 };
 void *block_take(void);
 void block_give(void *block);
 
+/* Frees the spares that this thread has not needed since the last call. After a burst, that gives memory back
+ * to the system. */
+void block_trim(void);
+
 /* Frees this thread's spare blocks. A thread calls it last. */
 void block_release_spares(void);

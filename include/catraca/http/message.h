@@ -80,24 +80,27 @@ enum http_field http_field_of(slice name);
 
 MUST_USE bool http_headers_grow(struct http_headers *headers);
 
-static inline void http_headers_put(struct http_headers *headers, struct http_header header)
+/* Adds a header whose field the caller already knows. Returns it, or NULL when memory is out. */
+static inline struct http_header *http_headers_add_as(struct http_headers *headers, enum http_field field,
+                                                      slice name, slice value)
 {
     if (headers->count == headers->capacity && !http_headers_grow(headers))
-        return;
-    headers->items[headers->count++] = header;
-    headers->repeated |= headers->present & HTTP_FIELD(header.field);
-    headers->present |= HTTP_FIELD(header.field);
+        return NULL;
+    /* Word by word: copied as wholes, the slices go through the stack and stall the processor. */
+    struct http_header *header = &headers->items[headers->count++];
+    header->name.data = name.data;
+    header->name.length = name.length;
+    header->value.data = value.data;
+    header->value.length = value.length;
+    header->field = field;
+    header->spelled_out = false;
+    headers->repeated |= headers->present & HTTP_FIELD(field);
+    headers->present |= HTTP_FIELD(field);
+    return header;
 }
 
 /* Neither slice is copied. The caller vouches for both: see http_is_token and http_is_field_value. */
 void http_headers_add(struct http_headers *headers, slice name, slice value);
-
-/* The same, where the caller knows what http_field_of would say. */
-static inline void http_headers_add_as(struct http_headers *headers, enum http_field field, slice name,
-                                       slice value)
-{
-    http_headers_put(headers, (struct http_header){.name = name, .value = value, .field = field});
-}
 
 /* The first such header's value, or SLICE_NONE. */
 slice http_headers_get(const struct http_headers *headers, enum http_field field);

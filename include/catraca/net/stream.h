@@ -68,6 +68,10 @@ void stream_flush_later(struct stream *stream);
 /* Whether output is waiting for the socket. If so, `drained` will follow. */
 bool stream_is_congested(const struct stream *stream);
 
+/* Tells the loop how much memory waits in `buffer` for a slow peer; `noted` is what it was last told. While
+ * that adds up to much, all its streams read in small pieces. They note their own output. */
+void stream_note_backlog(struct loop *loop, size_t *noted, const struct buffer *buffer);
+
 /* Stops and restarts `input` and `ended`. */
 void stream_pause(struct stream *stream);
 void stream_resume(struct stream *stream);
