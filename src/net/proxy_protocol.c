@@ -3,6 +3,12 @@
 enum { V1_MAX_LINE = 107, V2_FIXED_PART = 16 };
 enum { V2_LOCAL = 0x20, V2_PROXY = 0x21, V2_TCP4 = 0x11, V2_TCP6 = 0x21 };
 
+/* The high half is the address family, up to Unix, and the low half the transport, up to datagrams. */
+static bool is_defined_family(uint8_t family)
+{
+    return family >> 4 <= 3 && (family & 0xf) <= 2;
+}
+
 static bool take_address(slice *line, bool v6, struct ip *ip)
 {
     slice text = slice_cut(line, ' ');
@@ -52,7 +58,8 @@ static enum proxy_progress parse_v2(slice input, size_t *length, struct ip *sour
                                                                : family == V2_TCP6 ? 36
                                                                                    : 0;
     *length = V2_FIXED_PART + rest;
-    if ((command != V2_LOCAL && command != V2_PROXY) || rest < needed || *length > PROXY_MAX_HEADER)
+    if ((command != V2_LOCAL && command != V2_PROXY) || !is_defined_family(family) || rest < needed ||
+        *length > PROXY_MAX_HEADER)
         return PROXY_MALFORMED;
     if (input.length < *length)
         return PROXY_MORE;
