@@ -98,8 +98,8 @@ static void attributes_are_bounded(void **state)
     assert_string_equal(mint_with(many_attributes(RECORD_MAX_ATTRIBUTES)), "");
     assert_string_equal(mint_with(many_attributes(RECORD_MAX_ATTRIBUTES + 1)),
                         "a token has at most 64 attributes");
-    assert_string_equal(mint_with(json_pack("{s:o}", "a", json_sprintf("%1024d", 1))), "");
-    assert_non_null(strstr(mint_with(json_pack("{s:o}", "a", json_sprintf("%1025d", 1))), "1024 bytes"));
+    assert_string_equal(mint_with(json_pack("{s:o}", "a", json_sprintf("%01024d", 1))), "");
+    assert_non_null(strstr(mint_with(json_pack("{s:o}", "a", json_sprintf("%01025d", 1))), "1024 bytes"));
 }
 
 static void no_attribute_takes_the_header_of_another(void **state)

@@ -39,8 +39,8 @@ enum caller_status {
 /* Zeroed, then filled in by callers_recall. The identity lives in the request's arena. */
 struct caller_query {
     enum caller_status status;
-    struct identity identity;
     bool store_stalled; /* it waited in vain on the store's Redis, so its charge has no time left */
+    struct identity identity;
 
     /* Set these before callers_look_up. Addresses take turns at a lookup that is busy. */
     void (*done)(struct caller_query *query);
