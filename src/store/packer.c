@@ -6,10 +6,10 @@
 #include <sys/param.h>
 
 enum {
-    NAME_BYTES = 15, /* of a bucket's name, in its key */
+    NAME_BYTES = 12, /* of a bucket's name, in its key; a default key then takes Redis 32 bytes */
     NAME_LENGTH = NAME_BYTES / 3 * 4,
     TAG_LENGTH = sizeof "{abcd}" - 1,
-    LARGEST_RULE = 74,
+    LARGEST_RULE = 67,
     TAG_SIZE = 2,
     NUMBER_SIZE = 7,
     RECORD_SIZE = TAG_SIZE + 3 * NUMBER_SIZE,
@@ -36,6 +36,7 @@ struct packer {
     const struct bucket *buckets[SCRIPT_MOST_CHARGES];
     uint8_t key_index[KEY_INDEX_SIZE]; /* a hash table of key numbers, which start at 1 */
     uint8_t plan[4 * SCRIPT_MOST_CHARGES];
+    struct slot_name holders[SCRIPT_MOST_CHARGES][2]; /* by charge: its slot and its job */
     char rules[LARGEST_RULE * SCRIPT_MOST_CHARGES];
     char key_text[]; /* each key's place starts with the stem, and ends with room for a NUL */
 };
@@ -117,7 +118,7 @@ static char *put_numbers(char *at, const int64_t *numbers, size_t count)
 }
 
 /* The arguments of the script's slots_step or counter_step, in their order. */
-static char *put_rule(char *at, const struct rule *rule, const struct charge *charge)
+static char *put_rule(char *at, const struct rule *rule)
 {
     const struct rule_source *source = &rule->source;
     *at++ = (char)source->algorithm;
@@ -125,9 +126,7 @@ static char *put_rule(char *at, const struct rule *rule, const struct charge *ch
     if (source->algorithm == ALGORITHM_CONCURRENCY) {
         int64_t hold_for = source->action == CHARGE_ASSIGN ? source->job_expires : LEASE_LENGTH;
         int64_t numbers[] = {source->block_for, rule->period, rule->cost, rule->allowance, hold_for};
-        at = put_numbers(at, numbers, COUNT_OF(numbers));
-        at = mempcpy(at, &charge->slot, sizeof charge->slot);
-        return mempcpy(at, &charge->job, sizeof charge->job);
+        return put_numbers(at, numbers, COUNT_OF(numbers));
     }
     *at++ = (char)source->count_refused;
     int64_t numbers[] = {
@@ -139,8 +138,8 @@ static char *put_rule(char *at, const struct rule *rule, const struct charge *ch
 static uint8_t number_rule(struct packer *packer, const struct charge *charge)
 {
     struct rule *rule = rule_of(packer->rule_cache, charge);
-    if (rule->script_run != packer->run || rule->source.algorithm == ALGORITHM_CONCURRENCY) {
-        packer->rules_end = put_rule(packer->rules_end, rule, charge);
+    if (rule->script_run != packer->run) {
+        packer->rules_end = put_rule(packer->rules_end, rule);
         rule->script_run = packer->run;
         rule->script_index = ++packer->rule_count;
     }
@@ -155,22 +154,29 @@ struct script_input packer_pack(struct packer *packer, const struct call_list *c
     memset(packer->key_index, 0, sizeof packer->key_index);
 
     uint8_t *plan = packer->plan;
+    size_t number = 0, holder_count = 0;
     const struct store_call *call;
     STAILQ_FOREACH (call, calls, link) {
         *plan++ = (uint8_t)call->count;
         uint8_t *gates = plan++;
         *gates = 0;
         size_t cursor = 0;
-        for (const struct charge *charge; (charge = call_next(call, &cursor));) {
+        for (const struct charge *charge; (charge = call_next(call, &cursor)); number++) {
             *gates += charge_gates(charge);
             *plan++ = number_rule(packer, charge);
             *plan++ = number_key(packer, &charge->bucket);
+            if (charge->limit->algorithm == ALGORITHM_CONCURRENCY) {
+                packer->holders[number][0] = charge->slot;
+                packer->holders[number][1] = charge->job;
+                holder_count = number + 1;
+            }
         }
     }
     return (struct script_input){packer->keys,
                                  packer->key_count,
                                  {slice_between(packer->rules, packer->rules_end),
-                                  slice_between((const char *)packer->plan, (const char *)plan)}};
+                                  slice_between((const char *)packer->plan, (const char *)plan),
+                                  {(const char *)packer->holders, holder_count * sizeof *packer->holders}}};
 }
 
 static int64_t number_at(const char *at)
@@ -196,8 +202,8 @@ bool packer_unpack(struct packer *packer, const struct call_list *calls, slice r
     if (reply.length != expected)
         return false;
 
-    int64_t now = number_at(reply.data);
-    const char *at = reply.data + NUMBER_SIZE;
+    int64_t now = number_at(reply.data + reply.length - NUMBER_SIZE);
+    const char *at = reply.data;
     STAILQ_FOREACH (call, calls, link) {
         size_t cursor = 0;
         for (struct charge *charge; (charge = call_next(call, &cursor)); at += RECORD_SIZE) {

@@ -4,9 +4,8 @@
 #include "rule.h"
 
 enum {
-    SCRIPT_MOST_CHARGES =
-        255, /* in one run: a byte numbers them, and Redis is held for under a millisecond */
-    SCRIPT_ARGUMENT_COUNT = 2,
+    SCRIPT_MOST_CHARGES = 255, /* in one run: a byte numbers them, and other clients do not wait long */
+    SCRIPT_ARGUMENT_COUNT = 3,
 };
 
 STAILQ_HEAD(call_list, store_call);

@@ -66,12 +66,11 @@ static void send_round(struct spread *spread, enum round round)
         if (!part || part->placements[0]->slot != placement->slot ||
             part->call.count == SCRIPT_MOST_CHARGES) {
             part = &spread->parts[part_count++];
-            *part = (struct part){{.charges = &spread->copies[copy_count],
-                                   .done = part_done,
-                                   .is_late = spread->call->is_late,
-                                   .is_part = true},
-                                  spread,
-                                  &spread->copied[copy_count]};
+            *part = (struct part){.spread = spread, .placements = &spread->copied[copy_count]};
+            part->call = (struct store_call){.charges = &spread->copies[copy_count],
+                                             .done = part_done,
+                                             .is_late = spread->call->is_late,
+                                             .is_part = true};
         }
         spread->copies[copy_count] = *placement->charge;
         spread->copies[copy_count].action = action;

@@ -3,9 +3,10 @@
 --
 --   now      microseconds, from the client's prelude
 --   KEYS     the batch's buckets, each once
---   ARGV[2]  its rules, packed; a concurrency rule is followed by the names of its slot and its job
+--   ARGV[2]  its rules, packed
 --   ARGV[3]  its plan, in bytes: for each call its size and how many gates it has, then each charge's rule and key
---   reply    `now`, then for each charge the record that its step left
+--   ARGV[4]  32 bytes for each charge up to the last concurrency one: the names of its slot and its job
+--   reply    for each charge the record that its step left, then `now`
 --
 -- Numbers are whole and below 2^53, so doubles hold them exactly. Redis refuses a script for lack of memory
 -- at its first write or not at all, so a batch is never half applied.
@@ -57,8 +58,8 @@ local function product_at_most(a, b, c, d)
   return rounding_error(a, b) <= rounding_error(c, d)
 end
 
--- A step takes a key's index, whether its call is admitted so far, and whether it is known to be the charge
--- that refuses. It returns the record, and whether it had room.
+-- A step takes its charge's number, its key's, whether its call is admitted so far, and whether it is known to
+-- be the charge that refuses. It returns the record, and whether it had room.
 
 -- GCRA and the windows. They change `values` and `expiries`, which are written once, at the end.
 local function counter_step(algorithm, action, count_refused, months, block_for, period, cost, allowance,
@@ -71,9 +72,17 @@ local function counter_step(algorithm, action, count_refused, months, block_for,
   local may_block = block_for > 0 and action <= CHECK
   local writes, resets, unblocks = action ~= READ, action == RESET, action == UNBLOCK
 
-  return function(key, admitted, refused_here)
+  return function(_, key, admitted, refused_here)
     local RECORD_SIZE, value, tag, at, used, extra = 23, values[key]
     if value and #value == RECORD_SIZE then tag, at, used, extra = unpack_from(RECORD, value) end
+
+    -- A short cut for the commonest step: one more admitted to a window that is under way.
+    if at == ends and tag == HAD_ROOM and admitted and takes and used <= allowance and extra == 0 then
+      value = pack(RECORD, tag, at, used + cost, 0)
+      values[key] = value
+      return value, true
+    end
+
     local blocked, had_room, changed, expiry = false
     if tag ~= HAD_ROOM and tag ~= NO_ROOM then
       if tag == BLOCKED and at > now + block_for then
@@ -129,12 +138,17 @@ end
 
 -- Concurrency: a sorted set of holders, and perhaps a block, each scored by its end. It writes at once, so it
 -- comes with a function that takes back a gate's write.
-local function slots_step(action, block_for, longest, cost, allowance, hold_for, slot, job)
+local function slots_step(action, block_for, longest, cost, allowance, hold_for)
   local TAKE, CHECK, FORCE, RESET, UNBLOCK, RELEASE, ASSIGN = 0, 1, 2, 4, 5, 6, 7 -- as enum charge_action
-  local name, size, added -- the set, how many members it has, and the one that this step put there
+  local name, size -- the set in hand, and how many members it has
+  local added = {} -- by charge: the member that it put there
 
   -- Redis is slow to turn a number into an argument, and some versions write a round one with an exponent.
-  local function digits(number) return string.format('%d', number) end
+  local written = {}
+  local function digits(number)
+    written[number] = written[number] or string.format('%d', number)
+    return written[number]
+  end
 
   local function add(member, ends)
     size = size + call('ZADD', name, digits(ends), member)
@@ -150,7 +164,7 @@ local function slots_step(action, block_for, longest, cost, allowance, hold_for,
   end
 
   local function open(key)
-    name, size, added = keys[key], redis.pcall('ZCARD', keys[key]), nil
+    name, size = keys[key], redis.pcall('ZCARD', keys[key])
     if type(size) == 'table' then
       if not size.err:find('WRONGTYPE') then error(size) end
       call('DEL', name)
@@ -168,7 +182,8 @@ local function slots_step(action, block_for, longest, cost, allowance, hold_for,
     return ends
   end
 
-  local function step(key, admitted, refused_here)
+  local function step(charge, key, admitted, refused_here)
+    local slot, job = unpack_from('c16c16', ARGV[4], 32 * charge - 31)
     open(key)
     local block = blocked_until()
     local had_room = not block and not refused_here and size <= allowance
@@ -180,9 +195,9 @@ local function slots_step(action, block_for, longest, cost, allowance, hold_for,
     end
     if not had_room and not block and block_for > 0 and action <= CHECK then
       block = now + block_for
-      added = add('block', block)
+      added[charge] = add('block', block)
     elseif cost > 0 and (action == FORCE or action == TAKE and had_room and admitted) then
-      added = add(slot, now + hold_for)
+      added[charge] = add(slot, now + hold_for)
     elseif action == RELEASE or action == ASSIGN then
       had_room = remove(slot)
       if action == ASSIGN then add(job, now + hold_for) end
@@ -198,7 +213,7 @@ local function slots_step(action, block_for, longest, cost, allowance, hold_for,
     return pack(RECORD, tag, block or 0, size - (block and 1 or 0), 0), had_room
   end
 
-  return step, function() if added then remove(added) end end
+  return step, function(charge, key) if added[charge] then call('ZREM', keys[key], added[charge]) end end
 end
 
 local steps, undo = {}, {}
@@ -206,8 +221,8 @@ do
   local CONCURRENCY, rules, at, index = 3, ARGV[2], 1, 1
   while at <= #rules do
     if rules:byte(at) == CONCURRENCY then
-      steps[index], undo[index] = slots_step(unpack_from('<xBdddddc16c16', rules, at))
-      at = at + 74
+      steps[index], undo[index] = slots_step(unpack_from('<xBddddd', rules, at))
+      at = at + 42
     else
       steps[index] = counter_step(unpack_from('<BBBdddddddd', rules, at))
       at = at + 67
@@ -219,21 +234,20 @@ end
 -- A call's gates come first, and are charged on the chance that all have room. If one has not, what the call
 -- did is taken back, and it is run again as refused.
 local plan = {ARGV[3]:byte(1, -1)}
-local replies = {pack('<I7', now), unpack(plan, 1, #plan / 2)} -- filled only so that it need not grow
-local old_values, old_expiries = {}, {}
-local start, plan_end, replied = 1, #plan, 1
+local replies, old_values, old_expiries = {}, {}, {}
+local start, plan_end, replied = 1, #plan, 0
 while start < plan_end do
   local size = plan[start]
   if size == 1 then
     replied = replied + 1
-    replies[replied] = steps[plan[start + 2]](plan[start + 3], true)
+    replies[replied] = steps[plan[start + 2]](replied, plan[start + 3], true)
     start = start + 4
   else
     local gates, position, at, refuser = plan[start + 1], 1, start + 2, nil
     while position <= size do
       local key = plan[at + 1]
       if position <= gates then old_values[position], old_expiries[position] = values[key], expiries[key] end
-      local record, had_room = steps[plan[at]](key, not refuser, position == refuser)
+      local record, had_room = steps[plan[at]](replied + position, key, not refuser, position == refuser)
       replies[replied + position] = record
       if not had_room and not refuser and position <= gates then
         refuser = position
@@ -241,7 +255,7 @@ while start < plan_end do
           for back = position, 1, -1 do
             local rule, back_key = plan[start + 2 * back], plan[start + 2 * back + 1]
             values[back_key], expiries[back_key] = old_values[back], old_expiries[back]
-            if undo[rule] then undo[rule]() end
+            if undo[rule] then undo[rule](replied + back, back_key) end
           end
           position, at = 0, start
         end
@@ -268,4 +282,5 @@ for key = 1, #keys do
     end
   end
 end
-return table.concat(replies, '', 1, replied)
+replies[replied + 1] = pack('<I7', now)
+return table.concat(replies)

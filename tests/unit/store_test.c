@@ -241,6 +241,25 @@ static void a_reset_in_redis_clears_the_fallback_too(void **state)
     assert_true(run(&charge, 1));
 }
 
+static void a_late_call_gives_up_on_a_paused_redis_before_the_others(void **state)
+{
+    (void)state;
+    struct charge charges[] = {take(&the.counter, 9, 0), take(&the.counter, 9, 1)};
+    assert_true(run(charges, 1));
+    kill(pair_server, SIGSTOP);
+    struct store_call patient = {.charges = &charges[0], .count = 1, .done = on_done};
+    store_submit(the.store, &patient);
+    submit(&(struct store_call){.charges = &charges[1], .count = 1, .is_late = true});
+    settle();
+    assert_false(charges[1].state.counted);
+
+    kill(pair_server, SIGCONT);
+    the.unanswered = 1;
+    the.settled = false;
+    settle();
+    assert_true(charges[0].state.counted);
+}
+
 static void destroying_the_store_finishes_its_calls(void **state)
 {
     (void)state;
@@ -268,6 +287,7 @@ int main(void)
         TEST(with_redis_away_nothing_is_counted),
         TEST(the_fallback_counts_only_what_fails_open),
         TEST(a_reset_in_redis_clears_the_fallback_too),
+        TEST(a_late_call_gives_up_on_a_paused_redis_before_the_others),
         TEST(destroying_the_store_finishes_its_calls),
     };
     return cmocka_run_group_tests(tests, pair_start, pair_stop);

@@ -112,8 +112,8 @@ redisReply *pair_eval(struct store_call *calls, size_t count)
     struct script_input input = packer_pack(packer, &list);
 
     char key_count[DECIMAL_SIZE], now[DECIMAL_SIZE];
-    slice words[SCRIPT_MOST_CHARGES + 6] = {SLICE("EVALSHA"), slice_of(script_digest),
-                                            slice_from_integer((int64_t)input.key_count, key_count)};
+    slice words[4 + SCRIPT_MOST_CHARGES + SCRIPT_ARGUMENT_COUNT] = {
+        SLICE("EVALSHA"), slice_of(script_digest), slice_from_integer((int64_t)input.key_count, key_count)};
     size_t word_count = 3;
     for (size_t i = 0; i < input.key_count; i++)
         words[word_count++] = input.keys[i];
