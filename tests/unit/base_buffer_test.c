@@ -36,7 +36,7 @@ static void bytes_leave_as_they_came_in_bounded_memory(void **state)
         assert_int_equal(buffer_length(&buffer), added - taken);
         assert_true(buffer.capacity <= (size_t)6 * MOST);
 
-        size = (size_t)rand_r(&seed) % (added - taken + 1);
+        size = (added - taken) * (size_t)(rand_r(&seed) % 11) / 10;
         for (size_t i = 0; i < size; i++)
             if (buffer_contents(&buffer).data[i] != (char)(taken++ % 127))
                 fail_msg("byte %zu is wrong", taken);

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from . import measure
 from .contestants import Catraca, Haproxy, Nginx, NginxLua, Relay, Shipped
+from .jwts import VERIFYING
 from .targets import Added, Ceiling, Less
 from .traffic import BROWSER, KIB, MIB, Traffic, bearer, sessions, tool_call
 
@@ -99,6 +100,9 @@ def against_itself():
                  {"nexo": NEXO, "cold": Traffic(callers=20_000, once=True),
                   "jwt": Traffic(method="POST", path="/teams/42/deals", body="{}",
                                  credential="Cookie: session=<value>", values=sessions)}),
+        Workload("jwts", "Verifying JWTs", Traffic(), [plain, *VERIFYING],
+                 [Added(kind, plain, figure="gateway") for kind in VERIFYING],
+                 {kind.name: kind.traffic for kind in VERIFYING}),
         Workload("routes", "OpenAPI routes", over(10), [few, many], [Added(many, few, 1.05, "gateway")],
                  {"1000": over(1000)}),
         Workload("mcp", "MCP on nexo.yaml", upload, [nexo, small, unread, big],
