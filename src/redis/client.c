@@ -153,7 +153,9 @@ static bool learn(struct call *call, enum reply_kind kind, const redisReply *rep
     } else if (kind == REPLY_LATE) {
         if (prelude_late_time(reply, &time))
             shard_observe_clock(shard, time, call->sent_at);
-    } else if (kind == REPLY_UNFIT || map->url->topology != REDIS_CLUSTER) {
+    } else if (kind == REPLY_NO_WRITES && map->only_reads) {
+        return false;
+    } else if (kind == REPLY_UNFIT || kind == REPLY_NO_WRITES || map->url->topology != REDIS_CLUSTER) {
         shard_mark_unfit(shard, reply);
         return false;
     } else {
@@ -329,6 +331,11 @@ const struct redis_script *redis_script(struct redis *redis, slice source)
     if (script)
         SLIST_INSERT_HEAD(&redis->scripts, script, link);
     return script;
+}
+
+void redis_only_reads(struct redis *redis)
+{
+    redis->map.only_reads = true;
 }
 
 unsigned redis_slot(const struct redis *redis, slice key)

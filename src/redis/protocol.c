@@ -107,10 +107,10 @@ enum reply_kind reply_kind(const redisReply *reply)
         {"LATE ", REPLY_LATE},          {"NOSCRIPT ", REPLY_NO_SCRIPT},
         {"MOVED ", REPLY_MOVED},        {"ASK ", REPLY_ASK},
         {"TRYAGAIN ", REPLY_TRY_AGAIN}, {"CLUSTERDOWN Hash slot not served", REPLY_UNSERVED},
-        {"CLUSTERDOWN ", REPLY_UNFIT},  {"OOM ", REPLY_UNFIT},
+        {"CLUSTERDOWN ", REPLY_UNFIT},  {"OOM ", REPLY_NO_WRITES},
         {"LOADING ", REPLY_UNFIT},      {"READONLY ", REPLY_UNFIT},
         {"MASTERDOWN ", REPLY_UNFIT},   {"BUSY ", REPLY_UNFIT},
-        {"MISCONF ", REPLY_UNFIT},      {"NOREPLICAS ", REPLY_UNFIT},
+        {"MISCONF ", REPLY_NO_WRITES},  {"NOREPLICAS ", REPLY_NO_WRITES},
         {"NOAUTH ", REPLY_UNFIT},
     };
     if (reply->type != REDIS_REPLY_ERROR)
@@ -119,8 +119,9 @@ enum reply_kind reply_kind(const redisReply *reply)
     const char *inner = strstr(reply->str, ": -");
     for (size_t i = 0; i < COUNT_OF(errors); i++) {
         slice start = slice_of(errors[i].start);
+        bool nests = errors[i].kind == REPLY_UNFIT || errors[i].kind == REPLY_NO_WRITES;
         if (slice_starts_with(reply_text(reply), start) ||
-            (inner && errors[i].kind == REPLY_UNFIT && slice_starts_with(slice_of(inner + 3), start)))
+            (inner && nests && slice_starts_with(slice_of(inner + 3), start)))
             return errors[i].kind;
     }
     return REPLY_ANSWER;

@@ -39,6 +39,7 @@ MUST_USE bool protocol_time(slice seconds, slice microseconds, int64_t *time);
 enum reply_kind {
     REPLY_ANSWER,    /* a value, or an error about the command itself */
     REPLY_UNFIT,     /* the node is in no state to count */
+    REPLY_NO_WRITES, /* the same, but it is a primary and can be read */
     REPLY_UNSERVED,  /* no node has the slot */
     REPLY_LATE,      /* from the prelude */
     REPLY_NO_SCRIPT, /* after this and the kinds around it, the command has not run */

@@ -82,11 +82,12 @@ static void on_role(struct link_request *request, const redisReply *reply)
 static void on_write(struct link_request *request, const redisReply *reply)
 {
     struct shard *shard = CONTAINER_OF(request, struct shard, write);
-    bool clustered = reply && shard->map->url->topology == REDIS_CLUSTER;
-    enum reply_kind kind = clustered ? reply_kind(reply) : REPLY_ANSWER;
-    if (kind == REPLY_MOVED || kind == REPLY_UNSERVED)
+    bool clustered = shard->map->url->topology == REDIS_CLUSTER;
+    enum reply_kind kind = reply ? reply_kind(reply) : REPLY_ANSWER;
+    bool harmless = (clustered && kind == REPLY_ASK) || (shard->map->only_reads && kind == REPLY_NO_WRITES);
+    if (clustered && (kind == REPLY_MOVED || kind == REPLY_UNSERVED))
         slot_map_redirect(shard->map, shard, shard->probe_slot, reply);
-    else if (kind != REPLY_ASK)
+    else if (!harmless)
         check(shard, reply);
 }
 

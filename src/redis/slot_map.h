@@ -23,6 +23,7 @@ struct slot_map {
     struct shard **owners;
     unsigned slot_count, slots_owned;
     bool searched; /* the first search for owners is over, so a slot without one is away */
+    bool only_reads;
     LIST_HEAD(, shard) shards;
     size_t shard_count;
     struct timer sweep;

@@ -288,6 +288,24 @@ static void a_silent_redis_is_away_until_a_probe_is_answered(void **state)
     expect_silence();
 }
 
+static void a_full_primary_is_not_away_to_a_reader_but_a_replica_is(void **state)
+{
+    (void)state;
+    redis_only_reads(the.redis);
+    expect("SET");
+    expect("TIME");
+    eval("a");
+    expect("EVALSHA");
+    say("-OOM command not allowed\r\n*2\r\n$10\r\n1800000001\r\n$1\r\n0\r\n-OOM command not allowed\r\n");
+    expect_answers(1, "- ");
+    assert_false(redis_is_away(the.redis, 0));
+    eval("b");
+    expect("EVALSHA");
+    say("-READONLY You can't write against a read only replica.\r\n");
+    expect_answers(2, "- - ");
+    assert_true(redis_is_away(the.redis, 0));
+}
+
 static void a_server_that_is_not_redis_is_away(void **state)
 {
     (void)state;
@@ -339,6 +357,7 @@ int main(void)
                                         stop),
         scenario(a_call_on_a_dropped_link_is_not_sent_again),
         scenario(a_silent_redis_is_away_until_a_probe_is_answered),
+        scenario(a_full_primary_is_not_away_to_a_reader_but_a_replica_is),
         scenario(a_server_that_is_not_redis_is_away),
         scenario(a_reply_is_bounded),
         scenario(the_queue_is_bounded_and_all_of_it_is_answered),

@@ -48,7 +48,7 @@ static void errors_about_the_server_are_told_from_those_about_a_command(void **s
         enum reply_kind kind;
     } cases[] = {
         {"OOM command not allowed when used memory > 'maxmemory'. script: 5e, on @user_script:1.",
-         REPLY_UNFIT},
+         REPLY_NO_WRITES},
         {"ERR Error running script (call to f_5e): @user_script:1: @user_script: 1: -READONLY You",
          REPLY_UNFIT},
         {"BUSY Redis is busy running a script.", REPLY_UNFIT},

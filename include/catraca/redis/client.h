@@ -23,6 +23,10 @@ MUST_USE struct redis *redis_create(struct loop *loop, const struct redis_url *u
 /* Calls still waiting get their NULL first. Not from one of the client's own callbacks. Accepts NULL. */
 void redis_destroy(struct redis *redis);
 
+/* From now on, a primary that cannot store more (OOM, MISCONF, NOREPLICAS) is not away, as it can still be
+ * read. A call that writes to it gets NULL. A replica stays away: it may lag. */
+void redis_only_reads(struct redis *redis);
+
 /* The Cluster slot of a key, by its hash tag if it has one; 0 on the other topologies. */
 unsigned redis_slot(const struct redis *redis, slice key);
 
