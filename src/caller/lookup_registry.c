@@ -17,6 +17,12 @@ enum { VERSION, EPOCH, STATE, HEAD, HEADER_FIELDS };
 
 enum health { WHOLE, AWAY, REFUSING, ABSENT, PARTIAL, NEWER };
 
+/* Of the change log. */
+struct entry {
+    size_t length;
+    char text[ENTRY_SIZE];
+};
+
 struct feed {
     struct authority authority;
     atomic_bool away;
@@ -28,7 +34,7 @@ struct feed {
     int64_t poll_due_at;
 
     /* Belongs to the worker that is polling. */
-    char applied[ENTRY_SIZE], announced[ENTRY_SIZE]; /* entries of the change log */
+    struct entry applied, announced;
     int64_t polled_at;
 };
 
@@ -198,6 +204,11 @@ static void end_poll(struct registry_source *self, enum health health)
     pthread_mutex_unlock(&feed->authority.lock);
 }
 
+static slice text_of(const struct entry *entry)
+{
+    return (slice){entry->text, entry->length};
+}
+
 /* An entry is `SEQUENCE TIME ID END`, or `SEQUENCE TIME -` when tokens only came or went. */
 static int64_t sequence_of(slice entry)
 {
@@ -221,7 +232,7 @@ static void catch_up(struct registry_source *self, bool missed_some)
 {
     struct feed *feed = feed_of(self);
     directory_doubt(self->source.host->directory, &feed->authority, missed_some);
-    memcpy(feed->applied, feed->announced, ENTRY_SIZE);
+    feed->applied = feed->announced;
     feed->authority.confirmed_at = feed->polled_at;
 }
 
@@ -231,8 +242,8 @@ static void on_changes(void *context, const redisReply *reply)
     struct feed *feed = feed_of(self);
     enum health health = health_of(feed, reply);
     if (health == WHOLE || health == PARTIAL) {
-        bool unbroken = slice_equal(field_of(reply, HEADER_FIELDS), slice_of(feed->applied)) &&
-                        slice_equal(field_of(reply, reply->elements - 1), slice_of(feed->announced));
+        bool unbroken = slice_equal(field_of(reply, HEADER_FIELDS), text_of(&feed->applied)) &&
+                        slice_equal(field_of(reply, reply->elements - 1), text_of(&feed->announced));
         for (size_t i = HEADER_FIELDS + 1; unbroken && i < reply->elements; i++)
             apply_entry(self, field_of(reply, i));
         catch_up(self, !unbroken);
@@ -263,9 +274,10 @@ static void on_head(void *context, const redisReply *reply)
         end_poll(self, health);
         return;
     }
-    *slice_put(feed->announced, head) = '\0';
-    int64_t first = sequence_of(slice_of(feed->applied)), last = sequence_of(head);
-    if (strcmp(feed->announced, feed->applied) == 0)
+    slice_put(feed->announced.text, head);
+    feed->announced.length = head.length;
+    int64_t first = sequence_of(text_of(&feed->applied)), last = sequence_of(head);
+    if (slice_equal(head, text_of(&feed->applied)))
         feed->authority.confirmed_at = feed->polled_at;
     else if (first < 0 || last <= first || last - first >= REGISTRY_CHANGES_KEPT)
         catch_up(self, true);
