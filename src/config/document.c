@@ -28,6 +28,21 @@ static bool has(slice text, const char *part)
     return text.length && memmem(text.data, text.length, part, strlen(part));
 }
 
+#define NO_BREAK_SPACE "\xC2\xA0"
+
+/* What copying and pasting leaves in a line, or NULL. */
+static const char *stray_text_in(slice line)
+{
+    line = slice_trim(line);
+    if (has(line, NO_BREAK_SPACE))
+        return "; a no-break space here or just above must be a plain one";
+    if (slice_starts_with(line, SLICE("```")))
+        return "; remove the Markdown fence";
+    if (slice_starts_with(line, SLICE("//")) || slice_starts_with(line, SLICE("/*")))
+        return "; a comment starts with `#` in YAML, and JSON has none";
+    return NULL;
+}
+
 /* libyaml names the token that it expected; this names the usual cause. */
 static const char *hint_for(const struct parse *parse, struct place place)
 {
@@ -35,8 +50,11 @@ static const char *hint_for(const struct parse *parse, struct place place)
     slice line = line_at(parse->text, place.line);
     if (parser->error == YAML_READER_ERROR)
         return "; save the file as UTF-8";
-    if (has(line, "\xC2\xA0"))
-        return "; this line has a no-break space, where YAML needs a plain one";
+    for (size_t above = 0; above < 3 && above < place.line; above++) { /* it often notices late */
+        const char *stray = stray_text_in(line_at(parse->text, place.line - above));
+        if (stray)
+            return stray;
+    }
     if (has(line, "\t"))
         return "; indent with spaces, not tabs";
     if (has(slice_of(parser->context), "flow"))
@@ -91,6 +109,10 @@ static struct node *read_scalar(struct parse *parse, const yaml_event_t *event)
         node->kind = NODE_BROKEN;
     } else if (memchr(text.data, '\0', text.length)) {
         loader_fault(parse->loader, node->place, "a value cannot hold a NUL; remove it");
+        node->kind = NODE_BROKEN;
+    } else if (node->plain &&
+               (has(text, ":" NO_BREAK_SPACE) || slice_starts_with(text, SLICE(NO_BREAK_SPACE)))) {
+        loader_fault(parse->loader, node->place, "this has a no-break space, where YAML needs a plain one");
         node->kind = NODE_BROKEN;
     } else {
         node_expand(parse->loader, node);
@@ -261,6 +283,9 @@ struct node *document_from_json(struct loader *loader, const char *file, slice t
     if (excerpt)
         *excerpt = '\0';
     loader_fault(loader, (struct place){file, error.line > 0 ? (size_t)error.line : 0, (size_t)error.column},
-                 "not valid JSON: %s", error.text);
+                 "not valid JSON: %s%s", error.text,
+                 json_error_code(&error) == json_error_invalid_syntax
+                     ? "; JSON has no comments, and no comma before a closing bracket"
+                     : "");
     return NULL;
 }

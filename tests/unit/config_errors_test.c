@@ -42,6 +42,10 @@ static void faulty_yaml_names_its_cause(void **state)
     check("workers: *nowhere", "1:10:", "no anchor");
     check("workers: !env N", "1:10:", "tags");
     check("upstream: http://a\n---\nworkers: 1", "3:1:", "second document");
+    check("```yaml\nworkers: 1", "1:1:", "Markdown fence");
+    check("// ours\nlimits: {}", "2:7:", "starts with `#`");
+    check("limits:\n  a:\n    rate:\u00A0 1/s\n    key: host", "4:8:", "no-break space");
+    check("timeouts:\n  idle:\u00A0 1s", "2:3:", "no-break space");
     check("Limits: {}", "1:1:", "did you mean `limits`?");
 }
 

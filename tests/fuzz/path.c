@@ -1,0 +1,50 @@
+/* A pattern, a line break, and a target. What is forwarded has no dot segment and matches as the target did,
+ * and the index never loses a pattern that matches. */
+#include "fuzz.h"
+
+#include "catraca/match/index.h"
+#include "match/path.h"
+#include "match/spelling.h"
+
+static void check_forwarded(const struct facts *facts)
+{
+    struct http_request forwarded = {.target = facts->target};
+    struct facts again;
+    require(facts_init(&again, facts->arena, &forwarded, &facts->address));
+    require(slice_equal(again.target, facts->target) && again.segment_count == facts->segment_count);
+    for (size_t i = 0; i < facts->segment_count; i++) {
+        slice segment = facts->segments[i];
+        require(segment.length && !path_has_dot_segment(segment) && slice_equal(segment, again.segments[i]));
+        require(slice_equal(spelling_fold(facts->arena, segment), segment));
+    }
+}
+
+static void check_index(const struct pattern *pattern, struct facts *facts)
+{
+    struct criterion criterion;
+    struct condition condition = {.clauses = &(struct clause){&criterion, 1}, .count = 1};
+    struct condition_index index = {0};
+    require(criterion_of_patterns(&criterion, facts->arena, &pattern, 1) &&
+            condition_index_add(&index, facts->arena, &condition, 0));
+    bool matches = pattern_matches(pattern, facts);
+    require(!matches || condition_index_search(&index, facts, NULL).count == 1);
+    require((pattern_capture(pattern, facts, SLICE("id")).length > 0) ==
+            (matches && pattern_has_capture(pattern, SLICE("id"))));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct arena arena = {0};
+    struct http_request request = {.target = {(const char *)data, size}};
+    const char *error;
+    const struct pattern *pattern = pattern_compile(&arena, slice_cut(&request.target, '\n'), &error);
+    require(!pattern != !error);
+    struct facts facts;
+    if (request.target.data && facts_init(&facts, &arena, &request, &(struct ip){0})) {
+        check_forwarded(&facts);
+        if (pattern)
+            check_index(pattern, &facts);
+    }
+    arena_free(&arena);
+    return 0;
+}
