@@ -70,9 +70,14 @@ slice slice_from_integer(int64_t value, char storage[static DECIMAL_SIZE])
 {
     char *end = storage + DECIMAL_SIZE, *at = end;
     uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
-    do
-        *--at = (char)('0' + rest % 10);
-    while (rest /= 10);
+    static const char pairs[] = "00010203040506070809101112131415161718192021222324"
+                                "25262728293031323334353637383940414243444546474849"
+                                "50515253545556575859606162636465666768697071727374"
+                                "75767778798081828384858687888990919293949596979899";
+    for (; rest >= 10; rest /= 100)
+        memcpy(at -= 2, pairs + rest % 100 * 2, 2);
+    if (rest || at == end)
+        *--at = (char)('0' + rest);
     if (value < 0)
         *--at = '-';
     return slice_between(at, end);

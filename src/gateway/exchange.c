@@ -27,7 +27,7 @@ static void record(struct exchange *exchange)
     int upstream_status = exchange->call.response.status;
     probe_request(exchange->worker->probe,
                   &(struct request_record){
-                      .facts = exchange->has_facts ? &exchange->facts : NULL,
+                      .facts = exchange->facts.request ? &exchange->facts : NULL,
                       .decision = exchange->refused_call ? exchange->refused_call : exchange->judged,
                       .request_id = exchange->request_id,
                       .address = &exchange->facts.address,

@@ -88,5 +88,5 @@ slice slice_cut(slice *rest, char separator);
 /* Digits only: no sign, no space, at most 18 of them. */
 MUST_USE bool slice_to_integer(slice text, int64_t *value);
 
-/* Writes `value` in decimal, somewhere in `storage`. */
+/* Writes `value` in decimal, at the end of `storage`. */
 slice slice_from_integer(int64_t value, char storage[static DECIMAL_SIZE]);
