@@ -21,6 +21,7 @@ bool registry_link_open(struct registry_link *link, struct loop *loop, const str
     if (!link->keys[0].data || !link->keys[1].data ||
         !(link->redis = redis_create(loop, config->registry, config->store.prefix, timeout)))
         return false;
+    redis_only_reads(link->redis); /* a full Redis can still verify tokens, and export them */
     link->slot = redis_slot(link->redis, link->keys[0]);
     return true;
 }

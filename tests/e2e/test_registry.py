@@ -1,6 +1,7 @@
 """Gateways with `lookup: registry`, while tokens and Redis change under them."""
 
 import signal
+import threading
 import time
 
 import pytest
@@ -128,6 +129,44 @@ def test_with_redis_away_only_recent_verdicts_serve(gateway, origin, redis, redi
     assert outcome(gw, origin, cold) == (503 if fail_closed else "unverified")
     registry.start()
     wait_until(lambda: outcome(gw, origin, cold) == "bob")
+
+
+def test_a_full_redis_still_verifies_and_exports(gateway, origin, redis):
+    gw = gateway(CONF, start=False)
+    token = create_token(gw, "ana", *PERSONAL)
+    redis.client.config_set("maxmemory", 1)
+    gw.start()
+    assert [outcome(gw, origin, each, "/private") for each in (token, "pt_other")] == ["ana", 401]
+    assert "takes no writes" in gw.cli("token revoke", token).stderr
+    assert caller_id(token) in token_command(gw, "export")
+
+
+@pytest.mark.threads
+def test_guesses_changes_and_reloads_cost_good_callers_nothing(gateway, redis):
+    gw = gateway(CONF + "workers: 4", start=False)
+    good = [{"token": f"pt_{number}", "user": "ana"} for number in range(50)]
+    token_command(gw, "import", input=json_lines(good))
+    gw.start()
+    over = threading.Event()
+
+    def play(role):
+        if role == 0:
+            try:
+                for number in range(3):
+                    token_command(gw, "update", f"pt_{number}", "--set", "plan=pro")
+                    gw.reload(f"{CONF}workers: 4".replace("free", f"plan-{number}"))
+            finally:
+                over.set()
+            return None
+        seen = set()
+        for number in range(4000):
+            token = f"pt_{number % 50}" if role % 2 else f"pt_guess-{number}"
+            seen.add(gw.get("/private", token=token).status)
+            if over.is_set():
+                break
+        return seen
+
+    assert in_parallel(7, play)[1:] == [{200}, {401}] * 3
 
 
 def test_a_verdict_serves_no_longer_than_stale_for(gateway, origin, redis):
