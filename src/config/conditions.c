@@ -30,8 +30,12 @@ const struct fact *read_fact(struct field field)
 {
     slice text = field_text(field);
     struct fact *fact = text.data ? loader_array(field.loader, 1, sizeof *fact) : NULL;
-    if (!fact || fact_parse(text, fact))
+    if (!fact)
+        return NULL;
+    if (fact_parse(text, fact)) {
+        field.loader->config->depends_on_method |= fact->kind == FACT_METHOD;
         return fact;
+    }
     bool several = strpbrk(text.data, ", ");
     field_fault(field, "unknown fact %s; %s", field_shown(field),
                 several ? "write several as a list, such as `[caller.user, address]`"
@@ -163,6 +167,7 @@ static bool read_criterion(struct field entry, struct criterion *criterion)
                      suggest_fact(loader, word, NAMES("path")));
         return false;
     }
+    loader->config->depends_on_method |= fact.kind == FACT_METHOD;
     size_t count;
     if (fact.kind == FACT_ADDRESS) {
         const struct ip_range *ranges = read_ranges(entry, &count);

@@ -86,6 +86,7 @@ static void add_operations(struct field openapi, struct route_list *list, struct
     struct loader *loader = openapi.loader;
     size_t count;
     const struct operation *operations = read_openapi(openapi, route.class, &count);
+    loader->config->depends_on_method = true;
     for (size_t i = 0; i < count; i++) {
         struct criterion *criteria = loader_array(loader, shared.count + 2, sizeof *criteria);
         const struct pattern **pattern = loader_array(loader, 1, sizeof *pattern);

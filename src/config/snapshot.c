@@ -42,7 +42,7 @@ static bool is_excused(const struct limit *limit, struct facts *facts, const str
     return limit->unless && condition_holds(limit->unless, facts, &own);
 }
 
-static bool applies(const struct limit *limit, struct facts *facts, const struct pattern **own)
+bool limit_applies(const struct limit *limit, struct facts *facts, const struct pattern **own)
 {
     /* No body is read for a request that `unless` excuses anyway. */
     unsigned needs_when = FACT_BIT(FACT_BODY) | FACT_BIT(FACT_PATH);
@@ -52,10 +52,15 @@ static bool applies(const struct limit *limit, struct facts *facts, const struct
     return (!limit->when || condition_holds(limit->when, facts, own)) && !is_excused(limit, facts, *own);
 }
 
+struct ids config_limit_candidates(const struct config *config, struct facts *facts)
+{
+    return condition_index_search(&snapshot_of(config)->limit_index, facts, NULL);
+}
+
 size_t config_match_limits(const struct config *config, struct facts *facts,
                            const struct limit_match **matches)
 {
-    struct ids candidates = condition_index_search(&snapshot_of(config)->limit_index, facts, NULL);
+    struct ids candidates = config_limit_candidates(config, facts);
     struct limit_match *found =
         candidates.count ? arena_take(facts->arena, candidates.count * sizeof *found) : NULL;
     if (candidates.count && !found)
@@ -63,7 +68,7 @@ size_t config_match_limits(const struct config *config, struct facts *facts,
     size_t count = 0;
     for (size_t i = 0; found && i < candidates.count && !facts->wants_body; i++) {
         found[count] = (struct limit_match){&config->limits[candidates.items[i]], NULL};
-        count += applies(found[count].limit, facts, &found[count].own);
+        count += limit_applies(found[count].limit, facts, &found[count].own);
     }
     *matches = found;
     return count;

@@ -44,7 +44,7 @@ static void faulty_yaml_names_its_cause(void **state)
     check("upstream: http://a\n---\nworkers: 1", "3:1:", "second document");
     check("```yaml\nworkers: 1", "1:1:", "Markdown fence");
     check("// ours\nlimits: {}", "2:7:", "starts with `#`");
-    check("limits:\n  a:\n    rate:\u00A0 1/s\n    key: host", "4:8:", "no-break space");
+    assert_non_null(strstr(conf_errors("workers:\u00A0 1\nlimits: {}"), "no-break space here or just above"));
     check("timeouts:\n  idle:\u00A0 1s", "2:3:", "no-break space");
     check("Limits: {}", "1:1:", "did you mean `limits`?");
 }

@@ -101,6 +101,19 @@ static void a_limit_is_known_by_its_name_key_and_algorithm(void **state)
     assert_false(keeps_counters(base, "limits: {a: {rate: 1/s, key: header.x, algorithm: fixed-window}}"));
 }
 
+static void a_conf_knows_whether_the_method_matters(void **state)
+{
+    (void)state;
+    const char *const files[] = {"routes: {path: /a}\nlimits: {a: {rate: 1/s, when: {host: a}}}",
+                                 "routes: {method: PUT}", "limits: {a: {rate: 1/s, key: [host, method]}}",
+                                 "limits: {a: {rate: 1/s, overrides: {when: {method: PUT}, cost: 0}}}"};
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        const struct config *config = conf_load(files[i]);
+        assert_int_equal(config->depends_on_method, i > 0);
+        config_release(config);
+    }
+}
+
 static void rates_are_found_in_any_spelling(void **state)
 {
     (void)state;
@@ -167,6 +180,7 @@ int main(void)
         cmocka_unit_test(fail_closed_comes_from_the_limit_the_store_or_the_environment),
         cmocka_unit_test(a_file_loads_however_it_was_saved),
         cmocka_unit_test(a_limit_is_known_by_its_name_key_and_algorithm),
+        cmocka_unit_test(a_conf_knows_whether_the_method_matters),
         cmocka_unit_test(rates_are_found_in_any_spelling),
         cmocka_unit_test(a_reply_body_keeps_its_types),
         cmocka_unit_test(origins_are_kept_as_browsers_send_them),

@@ -21,8 +21,8 @@ static void check_from(const char *address, const char *terms, const char *reque
     struct facts *facts = sample_make(&sample, request);
     sample_set_address(&sample, address);
     facts->body = SLICE_NONE;
-    const struct limit_match *matches;
-    const char *outcome = config_match_limits(config, facts, &matches) ? "yes" : "no";
+    const char *outcome =
+        limit_applies(config->limits, facts, (const struct pattern *[]){NULL}) ? "yes" : "no";
     outcome = facts->fault ? "400" : facts->wants_body ? "body" : outcome;
     if (strcmp(outcome, expected) != 0)
         fail_msg("%s\nagainst %s from %s: %s", terms, request, address, outcome);
@@ -132,21 +132,24 @@ static void compare_overrides(const struct limit *limit, const struct facts *req
     assert_true(slow.fault == fast.fault && slow.wants_body == fast.wants_body);
 }
 
-static size_t compare_limits(const struct config *config, const struct facts *request)
+static size_t compare_limits(const struct config *config, struct facts *request)
 {
-    struct facts slow = *request, fast = *request;
-    const struct limit_match *matches;
-    size_t count = config_match_limits(config, &fast, &matches), found = 0;
-    for (size_t i = 0; i < config->limit_count && !slow.wants_body; i++) {
-        const struct pattern *own = NULL;
-        if (!holds_slowly(config->limits[i].when, &slow, &own))
-            continue;
-        assert_true(found < count && matches[found].limit == &config->limits[i] && matches[found].own == own);
-        compare_overrides(&config->limits[0], request, own);
-        found++;
+    struct ids candidates = config_limit_candidates(config, request);
+    assert_false(request->fault || request->wants_body);
+    size_t next = 0, matched = 0;
+    for (size_t i = 0; i < config->limit_count; i++) {
+        struct facts slow = *request, fast = *request;
+        const struct pattern *slow_own = NULL, *fast_own = NULL;
+        bool holds = holds_slowly(config->limits[i].when, &slow, &slow_own);
+        bool found = next < candidates.count && candidates.items[next] == i;
+        next += found;
+        assert_int_equal(found && limit_applies(&config->limits[i], &fast, &fast_own), holds);
+        assert_true(slow_own == fast_own && slow.fault == fast.fault && slow.wants_body == fast.wants_body);
+        if (holds)
+            compare_overrides(&config->limits[0], request, slow_own);
+        matched += holds;
     }
-    assert_true(found == count && slow.fault == fast.fault && slow.wants_body == fast.wants_body);
-    return count;
+    return matched;
 }
 
 static const struct config *random_conf(void)

@@ -63,6 +63,7 @@ struct config {
     const struct limit *const *job_limits; /* those with a `job.path` */
     size_t job_limit_count;
     bool counts_invalid_credentials; /* some limit does */
+    bool depends_on_method;          /* some route or limit asks for it */
     struct replies replies;
 };
 
@@ -85,6 +86,13 @@ struct limit_match {
     const struct limit *limit;
     const struct pattern *own; /* the pattern of its `when` that matched, or NULL */
 };
+
+/* The indexes of the limits that may apply, in file order; limits for other requests cost nothing. It sets
+ * neither `wants_body` nor any fault but FACTS_NO_MEMORY. */
+struct ids config_limit_candidates(const struct config *config, struct facts *facts);
+
+/* Whether `when` holds and `unless` does not. `own` starts as NULL, and becomes the pattern that matched. */
+bool limit_applies(const struct limit *limit, struct facts *facts, const struct pattern **own);
 
 /* The limits whose `when` holds and whose `unless` does not, in file order, in the facts' arena. Limits on
  * other paths cost nothing. The list stands only if `facts->fault` and `facts->wants_body` are clear. */

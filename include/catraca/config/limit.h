@@ -87,6 +87,8 @@ struct limit {
     enum algorithm algorithm;
     bool count_refused, shadow;
     bool fail_closed; /* its own, else the store's */
+    bool keyed_by_caller;
+    bool depends_on_class; /* in its conditions, key, rate_by or overrides */
 
     bool sends_ietf, sends_x_ratelimit;
     const struct header_template *headers;
@@ -94,11 +96,8 @@ struct limit {
     const struct template *label;
     const struct reply *reply;
 
-    /* Worked out at load. */
-    struct digest
-        identity; /* of the name, algorithm, key and rate_by: a reload that keeps it keeps counters */
-    bool keyed_by_caller;
-    bool depends_on_class; /* in its conditions, key, rate_by or overrides */
+    /* Worked out at load. A reload that keeps the identity keeps the counters. */
+    struct digest identity; /* of the name, algorithm, key and rate_by */
     struct table rates_by_value;
     struct condition_index override_index;
 };
