@@ -112,8 +112,10 @@ struct admin *admin_create(struct loop *loop, int listener, const struct config 
             .store = store_create(loop, &config->store, memory),
             .started = clock_steady(),
         };
-        if (admin->server && admin->store)
+        if (admin->server && admin->store) {
+            server_set_timeout(admin->server, config->timeouts.header);
             return admin;
+        }
     }
     log_error("admin: out of memory");
     admin_destroy(admin);
@@ -124,6 +126,7 @@ void admin_configure(struct admin *admin, const struct config *config)
 {
     const struct config *old = admin->config;
     admin->config = config_retain(config);
+    server_set_timeout(admin->server, config->timeouts.header);
     if (admin->registry && !registry_configure(admin->registry, config)) {
         registry_destroy(admin->registry);
         admin->registry = NULL;

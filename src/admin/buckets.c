@@ -2,9 +2,12 @@
 #include "operations.h"
 
 #include "catraca/base/log.h"
+#include "catraca/config/suggest.h"
 #include "catraca/gateway/monitor_readings.h"
 
 #include <sodium.h>
+
+enum { CALLER_ID_BYTES = 16 };
 
 /* It lives in its call's arena. */
 struct errand {
@@ -30,15 +33,20 @@ static void errand_fail(struct errand *errand, int status, slice detail)
         answer_no_memory(errand->call);
 }
 
+static json_int_t whole_seconds(int64_t time)
+{
+    return time / SECOND + (time % SECOND > 0);
+}
+
 static json_t *bucket_to_json(const struct charge *charge)
 {
     struct standing standing = {0};
     standing_measure(&standing, charge);
-    int64_t blocked_until = (charge->state.blocked_until + SECOND - 1) / SECOND;
+    json_int_t blocked_until = whole_seconds(charge->state.blocked_until);
     return json_pack("{ss so sI sI sI sI sI so sb}", "name", charge->limit->name.data, "rate",
                      rate_to_json(charge->limit, &charge->rate), "limit", (json_int_t)charge->rate.count,
                      "count", (json_int_t)standing.count, "remaining", (json_int_t)standing.remaining,
-                     "reset", (json_int_t)standing.full_at, "retry_after", (json_int_t)standing.wait,
+                     "reset", (json_int_t)standing.full_at, "retry_after", whole_seconds(standing.wait),
                      "blocked_until", blocked_until ? json_integer(blocked_until) : json_null(), "local",
                      charge->state.local);
 }
@@ -139,14 +147,11 @@ static void on_record(void *context, const struct registry_result *result)
         submit_by_facts(errand);
 }
 
-static const struct known_caller *find_known(const struct caller_kind *kind, slice id)
+static const struct known_caller *find_known(const struct caller_kind *kind,
+                                             const uint8_t id[static CALLER_ID_BYTES])
 {
-    uint8_t start[16];
-    if (id.length != 2 * sizeof start ||
-        sodium_hex2bin(start, sizeof start, id.data, id.length, NULL, NULL, NULL))
-        return NULL;
     for (size_t i = 0; i < kind->known_count; i++)
-        if (memcmp(kind->known[i].digest.bytes, start, sizeof start) == 0)
+        if (memcmp(kind->known[i].digest.bytes, id, CALLER_ID_BYTES) == 0)
             return &kind->known[i];
     return NULL;
 }
@@ -166,12 +171,20 @@ static void submit_as_known(struct errand *errand, const struct caller_kind *kin
 /* A caller's attributes may choose the rate and be part of the key, so those on record need no typing. */
 static void submit_as_caller(struct errand *errand, slice id, slice kind_name)
 {
+    /* Anything else, such as the token itself, would name a bucket that no request uses. */
+    uint8_t bytes[CALLER_ID_BYTES];
+    if (id.length != 2 * sizeof bytes || strspn(id.data, "0123456789abcdef") != id.length ||
+        sodium_hex2bin(bytes, sizeof bytes, id.data, id.length, NULL, NULL, NULL)) {
+        errand_fail(errand, 400,
+                    SLICE("caller.id is the first 32 hex digits of the credential's SHA-256, in lower case"));
+        return;
+    }
     bool registered = false;
     for (size_t i = 0; i < errand->config->caller_kind_count; i++) {
         const struct caller_kind *kind = &errand->config->caller_kinds[i];
         if (kind_name.data && !slice_equal(kind_name, kind->name))
             continue;
-        const struct known_caller *known = find_known(kind, id);
+        const struct known_caller *known = find_known(kind, bytes);
         if (known) {
             submit_as_known(errand, kind, known);
             return;
@@ -198,6 +211,16 @@ static void submit_as_tracked(struct errand *errand, slice hex)
         errand_fail(errand, 404, SLICE("this gateway no longer tracks that bucket; name it by its facts"));
 }
 
+static slice say_no_such_limit(const struct config *config, slice name, struct arena *arena)
+{
+    const char **names = arena_array(arena, config->limit_count + 1, sizeof *names);
+    for (size_t i = 0; names && i < config->limit_count; i++)
+        names[i] = config->limits[i].name.data;
+    const char *nearest = names ? nearest_name(name, names) : NULL;
+    return nearest ? arena_format(arena, "there is no limit named %s; did you mean %s?", name.data, nearest)
+                   : arena_format(arena, "there is no limit named %s", name.data);
+}
+
 static void start(struct admin *admin, struct call *call, const struct target *target,
                   enum charge_action action)
 {
@@ -217,8 +240,7 @@ static void start(struct admin *admin, struct call *call, const struct target *t
     slice tracked = target_parameter(target, SLICE("bucket")),
           id = target_parameter(target, SLICE("caller.id"));
     if (!errand->limit)
-        errand_fail(errand, 404,
-                    arena_format(&call->arena, "there is no limit named %s", target->captures[0].data));
+        errand_fail(errand, 404, say_no_such_limit(admin->config, target->captures[0], &call->arena));
     else if (action == CHARGE_UNBLOCK && !errand->limit->block_for)
         errand_fail(errand, 400, SLICE("this limit has no `block_for`"));
     else if (action == CHARGE_RELEASE && !errand->limit->job)

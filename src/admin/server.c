@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define ACCEPT_REST (100 * MILLISECOND)
+#define ANSWER_TIMEOUT (10 * SECOND) /* for the client to take it */
 
 enum phase {
     READING_HEAD,
@@ -36,6 +37,7 @@ struct server {
     struct loop *loop;
     struct evconnlistener *listener;
     struct timer rest;
+    int64_t timeout;
     call_handler *handler;
     void *context;
     TAILQ_HEAD(, connection) connections; /* oldest first */
@@ -71,7 +73,7 @@ void call_answer(struct call *call, int status, slice content_type, slice body)
         timer_set(&connection->deadline, 0);
         return;
     }
-    timer_set(&connection->deadline, SERVER_TIMEOUT);
+    timer_set(&connection->deadline, ANSWER_TIMEOUT);
     http1_write_response(stream_output(connection->stream), response, 11);
     stream_write(connection->stream, http_response_has_body(status, call->request.method) ? body : SLICE(""));
     stream_shutdown(connection->stream);
@@ -209,7 +211,7 @@ static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
     server->connection_count++;
     timer_init(&connection->deadline, server->loop, on_deadline);
-    timer_set(&connection->deadline, SERVER_TIMEOUT);
+    timer_set(&connection->deadline, server->timeout);
     connection->stream = stream_adopt(server->loop, fd, &handler, connection);
     if (!connection->stream)
         connection_close(connection);
@@ -244,6 +246,11 @@ struct server *server_create(struct loop *loop, int listener, call_handler *hand
     }
     evconnlistener_set_error_cb(server->listener, on_accept_failed);
     return server;
+}
+
+void server_set_timeout(struct server *server, int64_t timeout)
+{
+    server->timeout = timeout;
 }
 
 void server_stop_accepting(struct server *server)

@@ -7,9 +7,6 @@
 
 enum { SERVER_MAX_CONNECTIONS = 128, SERVER_MAX_BODY = 64 * 1024 };
 
-/* For a request to arrive whole, and again for its answer to be taken. */
-#define SERVER_TIMEOUT (10 * SECOND)
-
 /* It lasts until it is answered, even if its client leaves. */
 struct call {
     struct arena arena;
@@ -24,6 +21,10 @@ struct server;
 
 /* `listener` stays the caller's. */
 MUST_USE struct server *server_create(struct loop *loop, int listener, call_handler *handler, void *context);
+
+/* How long a new connection has to send its whole request. Set it before the loop next runs. */
+void server_set_timeout(struct server *server, int64_t timeout);
+
 void server_stop_accepting(struct server *server);
 
 /* Every call must have been answered. Accepts NULL. */

@@ -1,6 +1,8 @@
 /* The token registry over HTTP. The registry does the validating, as it does for `catraca token`. */
 #include "operations.h"
 
+#include "catraca/base/log.h"
+
 static void on_result(void *context, const struct registry_result *result)
 {
     static const int statuses[] = {[REGISTRY_INVALID] = 400,
@@ -8,11 +10,20 @@ static void on_result(void *context, const struct registry_result *result)
                                    [REGISTRY_FULL] = 409,
                                    [REGISTRY_UNAVAILABLE] = 503};
     struct call *call = context;
-    if (result->status == REGISTRY_OK)
-        answer_json(call, slice_equal(call->request.method, SLICE("POST")) ? 201 : 200,
-                    json_incref(result->value));
-    else
+    if (result->status != REGISTRY_OK) {
         answer_problem(call, statuses[result->status], slice_of(result->message));
+        return;
+    }
+    slice method = call->request.method;
+    bool created = slice_equal(method, SLICE("POST"));
+    const char *change = created                              ? "created"
+                         : slice_equal(method, SLICE("PATCH"))  ? "updated"
+                         : slice_equal(method, SLICE("DELETE")) ? "revoked"
+                                                                : NULL;
+    if (change)
+        log_info("admin: %s the token with id %s", change,
+                 json_string_value(json_object_get(result->value, "id")));
+    answer_json(call, created ? 201 : 200, json_incref(result->value));
 }
 
 /* This and read_body answer the call when they return NULL. */
@@ -31,7 +42,9 @@ static struct registry *find_registry(struct admin *admin, struct call *call)
 static json_t *read_body(struct call *call)
 {
     json_error_t error;
-    json_t *body = json_loadb(call->body.data, call->body.length, JSON_REJECT_DUPLICATES, &error);
+    slice mark = SLICE("\xef\xbb\xbf"); /* which some editors begin a file with */
+    slice text = slice_skip(call->body, slice_starts_with(call->body, mark) ? mark.length : 0);
+    json_t *body = json_loadb(text.data, text.length, JSON_REJECT_DUPLICATES, &error);
     if (!body) {
         struct buffer detail = {0};
         buffer_add_format(&detail, "the body is not JSON: line %d, column %d: %s", error.line, error.column,

@@ -29,16 +29,14 @@ static inline void add_integer(struct buffer *out, slice name, int64_t value)
 /* The query and a segment's `;parameters` carry credentials too often to be logged. */
 static void add_path(struct buffer *out, slice target)
 {
-    slice rest = bounded(slice_cut(&target, '?'));
-    rest = slice_cut(&rest, '#');
+    char storage[MASKED_SIZE];
+    slice rest = slice_cut(&target, '?');
     buffer_add(out, SLICE(",\"path\":\""));
-    json_write_escaped(out, slice_cut(&rest, ';'));
-    while (rest.data) {
-        slice_cut(&rest, '/');
-        if (rest.data) {
+    for (const char *start = rest.data; rest.data && rest.data - start < ACCESS_LOG_MAX_FIELD;) {
+        slice segment = slice_cut(&rest, '/');
+        json_write_escaped(out, segment_shown(slice_cut(&segment, ';'), storage));
+        if (rest.data)
             buffer_add(out, SLICE("/"));
-            json_write_escaped(out, slice_cut(&rest, ';'));
-        }
     }
     buffer_add(out, SLICE("\""));
 }

@@ -15,6 +15,7 @@ struct monitor *monitor_create(const struct config *config)
         log_error("out of memory");
         return NULL;
     }
+    monitor->measuring = config->admin.listen != NULL;
     if (monitor_configure(monitor, config))
         return monitor;
     free(monitor);
@@ -71,6 +72,7 @@ struct probe *probe_create(struct monitor *monitor, struct loop *loop, const str
     probe->monitor = monitor;
     probe->loop = loop;
     probe->store = store;
+    probe->measuring = monitor->measuring;
     pthread_mutex_init(&probe->lock, NULL);
     timer_init(&probe->handover, loop, on_handover_due);
     LIST_INSERT_HEAD(&monitor->probes, probe, link);
@@ -78,8 +80,9 @@ struct probe *probe_create(struct monitor *monitor, struct loop *loop, const str
 
     probe->top_keys[RANKING_BUSIEST] = top_keys_create();
     probe->top_keys[RANKING_MOST_REFUSED] = top_keys_create();
-    probe_configure(probe, monitor->config);
-    if (probe->config && probe->top_keys[RANKING_BUSIEST] && probe->top_keys[RANKING_MOST_REFUSED])
+    if (probe->top_keys[RANKING_BUSIEST] && probe->top_keys[RANKING_MOST_REFUSED])
+        probe_configure(probe, monitor->config);
+    if (probe->config)
         return probe;
     probe_destroy(probe);
     return NULL;
@@ -114,6 +117,9 @@ struct outcome_counters *probe_outcomes(const struct probe *probe, const struct 
 void probe_configure(struct probe *probe, const struct config *config)
 {
     probe->logging = config->access_log.data != NULL;
+    /* A key remembers its rate, which this snapshot may have changed. */
+    for (int i = 0; i < RANKING_COUNT; i++)
+        top_keys_clear(probe->top_keys[i]);
     struct outcome_counters *outcomes = calloc(config->limit_count + 1, sizeof *outcomes);
     if (!outcomes)
         return; /* the limits that it knows go on being counted, by name */
@@ -149,7 +155,7 @@ static enum outcome outcome_of(const struct decision *decision, size_t index)
 
 void probe_decision(struct probe *probe, const struct config *config, const struct decision *decision)
 {
-    if (decision->preflight)
+    if (!probe->measuring || decision->preflight)
         return;
     int64_t now = loop_now(probe->loop);
     for (size_t i = 0; i < decision->count; i++) {
@@ -173,7 +179,7 @@ static void log_request(struct probe *probe, const struct request_record *record
         hand_over_lines(probe);
 }
 
-void probe_request(struct probe *probe, const struct request_record *record)
+static void measure_request(struct probe *probe, const struct request_record *record)
 {
     counter_add(&probe->statuses[record->status % STATUS_COUNT], 1);
     histogram_add(&probe->duration, record->duration);
@@ -181,6 +187,12 @@ void probe_request(struct probe *probe, const struct request_record *record)
         counter_add(&probe->upstream_statuses[record->upstream_status % STATUS_COUNT], 1);
         histogram_add(&probe->upstream_latency, record->upstream_latency);
     }
+}
+
+void probe_request(struct probe *probe, const struct request_record *record)
+{
+    if (probe->measuring)
+        measure_request(probe, record);
     if (probe->logging)
         log_request(probe, record);
 }

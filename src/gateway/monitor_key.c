@@ -5,18 +5,41 @@
 
 #include <sodium.h>
 
-slice key_part_shown(const struct limit *limit, const struct standing *standing, size_t part,
-                     char storage[static MASKED_SIZE])
+static slice mask(slice value, char storage[static MASKED_SIZE])
 {
-    enum fact_kind kind = limit->key[part].kind;
-    bool secret = kind == FACT_HEADER || kind == FACT_COOKIE || kind == FACT_QUERY || kind == FACT_BODY;
-    if (!secret || standing->missing[part])
-        return standing->key[part];
-    struct digest digest = digest_of(standing->key[part]);
+    struct digest digest = digest_of(value);
     char *hex = slice_put(storage, SLICE("sha256:"));
     size_t room = MASKED_SIZE - (size_t)(hex - storage);
     sodium_bin2hex(hex, room, digest.bytes, room / 2);
     return (slice){storage, MASKED_SIZE - 1};
+}
+
+static bool has_uuid_shape(slice text)
+{
+    return text.length == 36 && text.data[8] == '-' && text.data[13] == '-' && text.data[18] == '-' &&
+           text.data[23] == '-';
+}
+
+slice segment_shown(slice segment, char storage[static MASKED_SIZE])
+{
+    return segment.length < TOKEN_LIKE_LENGTH || has_uuid_shape(segment) ? segment : mask(segment, storage);
+}
+
+slice key_part_shown(const struct limit *limit, const struct standing *standing, size_t part,
+                     char storage[static MASKED_SIZE])
+{
+    slice value = standing->key[part];
+    switch (standing->missing[part] ? FACT_ADDRESS : limit->key[part].kind) {
+    case FACT_HEADER:
+    case FACT_COOKIE:
+    case FACT_QUERY:
+    case FACT_BODY:
+        return mask(value, storage);
+    case FACT_PATH:
+        return segment_shown(value, storage);
+    default:
+        return value;
+    }
 }
 
 json_t *rate_to_json(const struct limit *limit, const struct rate *rate)

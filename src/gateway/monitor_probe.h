@@ -10,6 +10,7 @@
 
 struct monitor {
     const struct config *config;
+    bool measuring; /* there is an admin listener to read the metrics and the keys */
     struct access_log *log; /* NULL until a conf asks for it; it then stays */
     LIST_HEAD(, probe) probes;
     size_t probe_count;
@@ -34,7 +35,7 @@ struct probe {
     struct histogram duration, upstream_latency;
     struct counter statuses[STATUS_COUNT], upstream_statuses[STATUS_COUNT];
 
-    bool logging;
+    bool measuring, logging;
     struct buffer lines; /* not yet handed to the log */
     int64_t line_count;
     struct timer handover;

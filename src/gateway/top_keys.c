@@ -15,6 +15,7 @@ enum {
     WAYS = 4,
     SET_BITS = 7,
     ADMISSION_ODDS = 16,
+    MOST_PARTS = 8,
 };
 _Static_assert(WAYS << SET_BITS == TOP_KEYS_TRACKED, "the sets make up the table");
 
@@ -55,6 +56,13 @@ void top_keys_destroy(struct top_keys *table)
     free(table);
 }
 
+void top_keys_clear(struct top_keys *table)
+{
+    pthread_mutex_lock(&table->lock);
+    table->minute_end = INT64_MIN; /* so long ago that nothing is left of any count */
+    pthread_mutex_unlock(&table->lock);
+}
+
 static int64_t tally_total(const struct tally *tally)
 {
     return tally->previous + counter_read(&tally->current);
@@ -68,16 +76,17 @@ static int64_t tally_left(const struct top_keys *table, const struct tally *tall
     return now < table->minute_end + MINUTE ? counter_read(&tally->current) : 0;
 }
 
-static void start_minute(struct top_keys *table, int64_t now)
+static bool start_minute(struct top_keys *table, int64_t now)
 {
     if (pthread_mutex_trylock(&table->lock) != 0)
-        return;
+        return false;
     for (struct tally *tally = table->tallies; tally < table->tallies + TOP_KEYS_TRACKED; tally++) {
         tally->previous = (uint32_t)tally_left(table, tally, now);
         counter_add(&tally->current, -counter_read(&tally->current));
     }
     table->minute_end = now - now % MINUTE + MINUTE;
     pthread_mutex_unlock(&table->lock);
+    return true;
 }
 
 /* A newcomer takes the place of a key with `count` requests once in ADMISSION_ODDS * count tries. So rare
@@ -91,14 +100,13 @@ static bool wins_place(struct top_keys *table, int64_t count)
 /* The facts of a key that are kept: a very long key loses its last ones. */
 static size_t parts_kept(const struct limit *limit)
 {
-    return limit->key_count < 8 ? limit->key_count : 8;
+    return limit->key_count < MOST_PARTS ? limit->key_count : MOST_PARTS;
 }
 
 static void describe(struct top_key *key, const struct charge *charge, const struct standing *standing)
 {
     const struct limit *limit = charge->limit;
-    *key = (struct top_key){.bucket = charge->bucket, .rate = charge->rate};
-    memcpy(&key->limit, limit->identity.bytes, sizeof key->limit);
+    *key = (struct top_key){.bucket = charge->bucket, .limit = limit->identity, .rate = charge->rate};
     char *at = key->text, storage[MASKED_SIZE];
     for (size_t i = 0; i < parts_kept(limit); i++) {
         size_t room = TOP_KEY_TEXT_SIZE / parts_kept(limit) - 1;
@@ -112,8 +120,8 @@ static void describe(struct top_key *key, const struct charge *charge, const str
 void top_keys_add(struct top_keys *table, const struct charge *charge, const struct standing *standing,
                   int64_t now)
 {
-    if (now >= table->minute_end)
-        start_minute(table, now);
+    if (now >= table->minute_end && !start_minute(table, now))
+        return;
     uint64_t name;
     memcpy(&name, charge->bucket.name, sizeof name);
     name *= table->spread;
@@ -153,7 +161,7 @@ size_t top_keys_read(struct top_keys *table, int64_t now, struct top_key *keys)
 
 bool top_key_is_of(const struct top_key *key, const struct limit *limit)
 {
-    return memcmp(&key->limit, limit->identity.bytes, sizeof key->limit) == 0;
+    return memcmp(key->limit.bytes, limit->identity.bytes, DIGEST_SIZE) == 0;
 }
 
 static int compare_buckets(const void *a, const void *b)

@@ -16,7 +16,7 @@ enum {
 
 struct top_key {
     struct bucket bucket;
-    uint64_t limit; /* the start of its identity */
+    struct digest limit; /* its identity */
     struct rate rate;
     int64_t count;
     char text[TOP_KEY_TEXT_SIZE]; /* each value behind a byte with its length */
@@ -27,6 +27,8 @@ struct top_keys;
 MUST_USE struct top_keys *top_keys_create(void);
 void top_keys_destroy(struct top_keys *table);
 
+/* Both for the worker. */
+void top_keys_clear(struct top_keys *table);
 void top_keys_add(struct top_keys *table, const struct charge *charge, const struct standing *standing,
                   int64_t now);
 
