@@ -11,12 +11,18 @@
  * @typedef {{rate: string, count: number, remaining: number, reset: number, blocked_until: ?number,
  *            local: boolean}} Bucket
  * @typedef {{time: number, rates: number[]}} Sample One rate for each of SERIES.
+ * @typedef {{end: number, span: number}} Period What the charts cover, in the gateway's milliseconds.
  */
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 10000;
-const CHART_MS = 120000;
+/** A chart widens from the first to the second as its history grows. */
+const LEAST_SPAN_MS = 20000;
+const MOST_SPAN_MS = 120000;
+const CHARTS = 12;
 const ROWS = 10;
+/** @type {[number, string][]} */
+const UNITS = [[86400, "days"], [3600, "h"], [60, "min"]];
 
 /** The layers of a chart, from the bottom, and the outcomes that each adds up. */
 const SERIES = [
@@ -32,6 +38,7 @@ let nextPoll = 0;
 let latest = null;
 /** @type {Map<string, Sample[]>} */
 let samplesByLimit = new Map();
+let showsAllLimits = false;
 /** The bucket on show. */
 let chosen = { path: "", title: "" };
 
@@ -75,7 +82,14 @@ function number(value) {
 
 /** @param {number} seconds Unix time. */
 function moment(seconds) {
-  return new Date(seconds * 1000).toLocaleString();
+  const date = new Date(seconds * 1000);
+  return date.toDateString() === new Date().toDateString() ? date.toLocaleTimeString() : date.toLocaleString();
+}
+
+/** @param {number} seconds */
+function duration(seconds) {
+  const [size, unit] = UNITS.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  return `${Math.floor(seconds / size)} ${unit}`;
 }
 
 /**
@@ -117,7 +131,7 @@ function recordSamples(status, before) {
   samplesByLimit = new Map(status.limits.map((limit) => {
     const from = earlier.get(limit.name) ?? totals(limit);
     const rates = totals(limit).map((total, i) => Math.max(0, total - from[i]) * 1000 / (time - before.uptime_ms));
-    const kept = (samplesByLimit.get(limit.name) ?? []).filter((sample) => sample.time >= time - CHART_MS);
+    const kept = (samplesByLimit.get(limit.name) ?? []).filter((sample) => sample.time >= time - MOST_SPAN_MS);
     return [limit.name, [...kept, { time, rates }]];
   }));
 }
@@ -131,18 +145,27 @@ function height(sample, layers) {
 }
 
 /**
+ * The least of 1, 2, 3, 5, 10, 20... that is not below `value`, so that a chart's scale seldom changes.
+ * @param {number} value
+ */
+function roundUp(value) {
+  const power = 10 ** Math.floor(Math.log10(value));
+  return power * ([1, 2, 3, 5].find((step) => step * power >= value) ?? 10);
+}
+
+/**
  * @param {Sample[]} samples
- * @param {number} now
+ * @param {Period} period
  * @param {number} peak
  */
-function chart(samples, now, peak) {
+function chart(samples, { end, span }, peak) {
   const namespace = "http://www.w3.org/2000/svg";
   const svg = document.createElementNS(namespace, "svg");
   svg.setAttribute("viewBox", "0 0 1 1");
   svg.setAttribute("preserveAspectRatio", "none");
   svg.setAttribute("aria-hidden", "true");
   /** @param {number} layers */
-  const edge = (layers) => samples.map((s) => `${1 - (now - s.time) / CHART_MS},${1 - height(s, layers) / peak}`);
+  const edge = (layers) => samples.map((s) => `${1 - (end - s.time) / span},${1 - height(s, layers) / peak}`);
   SERIES.forEach(({ style }, layer) => {
     const area = document.createElementNS(namespace, "polygon");
     area.setAttribute("class", style);
@@ -154,11 +177,11 @@ function chart(samples, now, peak) {
 
 /**
  * @param {Limit} limit
- * @param {number} now
+ * @param {Period} period
  */
-function limitCard(limit, now) {
+function limitCard(limit, period) {
   const samples = samplesByLimit.get(limit.name) ?? [];
-  const peak = Math.max(1, ...samples.map((sample) => height(sample, SERIES.length)));
+  const peak = roundUp(Math.max(1, ...samples.map((sample) => height(sample, SERIES.length))));
   const counts = totals(limit);
   const legend = SERIES.flatMap(({ style, label }, i) =>
     i < 2 || counts[i] ? [make("span", style, `${number(counts[i])} ${label}`)] : []);
@@ -167,19 +190,38 @@ function limitCard(limit, now) {
     make("h3", "", limit.name, " ", limit.shadow ? make("span", "pill would_refuse", "shadow") : ""),
     make("div", "quiet", `${rate} for each ${limit.key.join(" + ")} · ${limit.algorithm}`),
     make("div", "quiet peak", `${number(peak)}/s`),
-    chart(samples, now, peak),
+    chart(samples, period, peak),
     make("div", "legend", ...legend));
 }
 
-/** @param {TopKey} row */
-function keyRow(row) {
+/** @param {Status} status */
+function drawLimits({ limits, uptime_ms: end }) {
+  const starts = [...samplesByLimit.values()].map((samples) => samples[0].time);
+  const span = end - Math.min(end - LEAST_SPAN_MS, ...starts);
+  /** @param {Limit} limit */
+  const traffic = (limit) => totals(limit).reduce((sum, total) => sum + total);
+  const busiest = new Set([...limits].sort((a, b) => traffic(b) - traffic(a)).slice(0, CHARTS));
+  const shown = limits.filter((limit) => showsAllLimits || busiest.has(limit));
+  byId("limits").replaceChildren(...shown.map((limit) => limitCard(limit, { end, span })));
+  show("chart-span", `decisions a second, over the last ${duration(Math.round(span / 10000) * 10)}`);
+  show("all-limits", showsAllLimits ? `Show the busiest ${CHARTS}` : `Show all ${limits.length} limits`);
+  byId("all-limits").hidden = limits.length <= CHARTS;
+}
+
+/**
+ * @param {TopKey} row
+ * @param {number} highest
+ */
+function keyRow(row, highest) {
   const facts = Object.entries(row.key).map(([name, value]) => `${name}=${value}`).join(" ");
   const button = make("button", "", Object.values(row.key).join(" · "));
   button.title = facts;
   button.onclick = () => choose(row.limit, new URLSearchParams({ bucket: row.bucket }), facts);
   const limit = make("td", "", row.limit);
   limit.title = row.rate;
-  return make("tr", "", make("td", "", button), limit, make("td", "", number(row.count)));
+  const line = make("tr", "", make("td", "", button), limit, make("td", "", number(row.count)));
+  line.style.setProperty("--share", `${100 * row.count / highest}%`);
+  return line;
 }
 
 /**
@@ -188,7 +230,8 @@ function keyRow(row) {
  */
 function drawKeys(id, rows) {
   // Rows must not be replaced between the press and the release of a click, or under the keyboard's focus.
-  if (!byId(id).querySelector(":active, :focus-visible")) byId(id).replaceChildren(...rows.slice(0, ROWS).map(keyRow));
+  if (byId(id).querySelector(":active, :focus-visible")) return;
+  byId(id).replaceChildren(...rows.slice(0, ROWS).map((row) => keyRow(row, rows[0].count)));
 }
 
 /**
@@ -198,16 +241,16 @@ function drawKeys(id, rows) {
 function drawTiles(status, before) {
   const { store, requests } = status;
   const elapsed = status.uptime_ms - before.uptime_ms;
-  const minutes = Math.floor(status.uptime_ms / 60000);
   show("state", status.draining ? "draining" : "serving", status.draining ? "pill would_refuse" : "pill good");
-  show("uptime", `up ${Math.floor(minutes / 60)} h ${minutes % 60} min`);
+  show("uptime", `up ${duration(status.uptime_ms / 1000)} · counting in ${store.url}`);
   show("request-rate", elapsed ? number((requests.count - before.requests.count) * 1000 / elapsed) : "…");
   show("request-total", `${number(requests.count)} since the start`);
   show("connections", number(status.connections));
   show("upstream-latency", meanTime(status.upstream, before.upstream));
   show("store-health", store.up ? "healthy" : "away", store.up ? "good" : "bad");
   const trips = meanTime(store.round_trips, before.store.round_trips);
-  show("store-detail", store.url === "memory" ? "in memory" : `${store.url} · ${trips} · outages: ${store.outages}`);
+  const outages = `${store.outages} outage${store.outages === 1 ? "" : "s"}`;
+  show("store-detail", store.url === "memory" ? "in this process" : `round trip: ${trips} · ${outages}`);
 }
 
 function drawFactFields() {
@@ -230,7 +273,7 @@ function draw(status) {
   if (before) recordSamples(status, before);
   else samplesByLimit.clear();
   drawTiles(status, before ?? status);
-  byId("limits").replaceChildren(...status.limits.map((limit) => limitCard(limit, status.uptime_ms)));
+  drawLimits(status);
   drawKeys("busiest", status.busiest);
   drawKeys("most-refused", status.most_refused);
   if (reshaped) {
@@ -248,8 +291,10 @@ function drawBucket(bucket) {
   show("bucket-name", chosen.title);
   show("bucket-standing", parts.join(" "));
   const share = bucket.count / (bucket.count + bucket.remaining) || 0;
-  Object.assign(byId("bucket-meter"), { low: 0.7, high: 0.95, optimum: 0, value: bucket.remaining ? share : 1 });
+  byId("bucket-meter").className = bucket.remaining ? "allowed" : "refused";
+  byId("bucket-meter").style.setProperty("--share", `${bucket.remaining ? 100 * share : 100}%`);
   byId("bucket").hidden = false;
+  byId("bucket").scrollIntoView({ block: "nearest" });
 }
 
 /** @param {"GET" | "DELETE"} method */
@@ -319,6 +364,11 @@ byId("lookup").onsubmit = (event) => {
     if (input.value) query.set(input.name, input.value.trim());
   }
   choose(field("lookup-limit").value, query, [...query].map((pair) => pair.join("=")).join(" "));
+};
+
+byId("all-limits").onclick = () => {
+  showsAllLimits = !showsAllLimits;
+  if (latest) drawLimits(latest);
 };
 
 byId("sign-out").onclick = () => signOut("");

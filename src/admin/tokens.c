@@ -1,6 +1,7 @@
 /* The token registry over HTTP. The registry does the validating, as it does for `catraca token`. */
 #include "operations.h"
 
+#include "catraca/base/json_span.h"
 #include "catraca/base/log.h"
 
 static void on_result(void *context, const struct registry_result *result)
@@ -16,7 +17,7 @@ static void on_result(void *context, const struct registry_result *result)
     }
     slice method = call->request.method;
     bool created = slice_equal(method, SLICE("POST"));
-    const char *change = created                              ? "created"
+    const char *change = created                                ? "created"
                          : slice_equal(method, SLICE("PATCH"))  ? "updated"
                          : slice_equal(method, SLICE("DELETE")) ? "revoked"
                                                                 : NULL;
@@ -42,7 +43,7 @@ static struct registry *find_registry(struct admin *admin, struct call *call)
 static json_t *read_body(struct call *call)
 {
     json_error_t error;
-    slice mark = SLICE("\xef\xbb\xbf"); /* which some editors begin a file with */
+    slice mark = SLICE(UTF8_BOM);
     slice text = slice_skip(call->body, slice_starts_with(call->body, mark) ? mark.length : 0);
     json_t *body = json_loadb(text.data, text.length, JSON_REJECT_DUPLICATES, &error);
     if (!body) {

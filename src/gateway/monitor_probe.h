@@ -10,7 +10,7 @@
 
 struct monitor {
     const struct config *config;
-    bool measuring; /* there is an admin listener to read the metrics and the keys */
+    bool measuring;         /* there is an admin listener to read the metrics and the keys */
     struct access_log *log; /* NULL until a conf asks for it; it then stays */
     LIST_HEAD(, probe) probes;
     size_t probe_count;

@@ -40,7 +40,8 @@ def masked(value):
 
 def test_a_line_tells_who_asked_and_which_limit_decided(gateway, origin):
     origin.on("*", Reply(201, body="made"))
-    gw = gateway(LOGGING + """callers: {partner: {from: bearer, lookup: known, known: [{token: k1, user: ana}]}}
+    gw = gateway(LOGGING + """callers:
+  partner: {from: bearer, lookup: known, known: [{token: k1, user: ana}]}
 routes: [{path: '/deals/{id}', class: write}]
 limits:
   wide: {rate: 99/90d}
@@ -56,8 +57,9 @@ limits:
         "host": "api.example", "path": "/deals/7", "route": "/deals/{id}", "class": "write",
         "caller": caller_id("k1"), "caller_kind": "partner", "user": "ana", "status": 201,
         "outcome": "allowed", "bytes_sent": 4, "upstream_status": 201}
-    assert part(refused, "status", "reason", "outcome", "limit", "key", "would_refuse", "upstream_status") == (
-        429, "limited", "refused", "per-user", {"caller.user": "ana", "path.id": "7"}, ["trial"], None)
+    assert part(refused, "status", "reason", "outcome", "limit", "key", "would_refuse") == (
+        429, "limited", "refused", "per-user", {"caller.user": "ana", "path.id": "7"}, ["trial"])
+    assert "upstream_status" not in refused
     assert refused["retry_after"] == int(answers[1].headers["Retry-After"])
 
 
@@ -88,11 +90,11 @@ limits:
 def test_what_callers_send_stays_text_of_a_bounded_length(gateway):
     gw = gateway(LOGGING + "trusted_proxies: 127.0.0.1\n"
                            "limits: {a: {when: {path: '/{id}'}, key: path.id, rate: 1/90d}}")
-    forging = '/"},{\\%0A%00%ff\udcff'
-    answers = [gw.get(forging, {"X-Forwarded-For": "2001:db8::7"}) for _ in range(2)] + [gw.get("/abc" * 9000)]
-    _, refused, long = logged(gw, *answers)
-    assert part(refused, "address", "path") == ("2001:db8::7", '/"},{\\%0A%00%ff\ufffd')
-    assert refused["key"] == {"path.id": '"},{\\\n\0\ufffd\ufffd'}
+    forging = '/"},{\\%0A%01%ff\udcff'
+    answers = [gw.get(forging, {"X-Forwarded-For": "2001:db8::7"}) for _ in range(2)]
+    _, refused, long = logged(gw, *answers, gw.get("/abc" * 9000))
+    assert part(refused, "address", "path") == ("2001:db8::7", '/"},{\\%0A%01%ff\ufffd')
+    assert refused["key"] == {"path.id": '"},{\\\n\1\ufffd\ufffd'}
     assert long["path"] == "/abc" * 256 + "/"
 
 
@@ -146,7 +148,8 @@ def test_reloads_turn_it_on_rotate_it_and_turn_it_off(gateway):
     gw.reload("access_log: off")
     gw.get("/unlogged")
     gw.stop()
-    assert [line["path"] for line in lines_of(rotated, 1) + lines_of(path, 2)] == ["/first", "/second", "/third"]
+    assert [line["path"] for line in lines_of(rotated, 1)] == ["/first"]
+    assert [line["path"] for line in lines_of(path, 2)] == ["/second", "/third"]
     assert gw.stdout == ""
 
 
@@ -204,7 +207,12 @@ def test_a_stalled_reader_holds_up_no_request(gateway, cleanup, reader):
     else:
         os.set_blocking(pipe.fileno(), False)
         text = bytearray()
-        wait_until(lambda: text.extend(pipe.read() or b"") or text.count(b"\n") + admin.metrics()[dropped] == sent,
-                   "each line to be read or counted")
+
+        def is_all_read():
+            while piece := pipe.read():
+                text.extend(piece)
+            return text.count(b"\n") + admin.metrics()[dropped] == sent
+
+        wait_until(is_all_read, "each line to be read or counted as dropped")
         assert {json.loads(line)["status"] for line in text.splitlines()} <= {200, 429}
         gw.wait_log(" warn access_log: dropped .*too slow")

@@ -191,7 +191,7 @@ def test_usage_and_reset(gateway, store_url):
     assert output_of(gw, "usage", *bucket).splitlines() == [
         "rate       2/day", "used       2", "remaining  0",
         time.strftime("full at    %Y-%m-%dT%H:%M:%SZ", time.gmtime(reset))]
-    assert output_of(gw, "reset", *bucket).splitlines() == ["rate       2/day", "used       0", "remaining  2"]
+    assert output_of(gw, "reset", *bucket) == "rate       2/day\nused       0\nremaining  2\n"
     assert gw.statuses(3, target="/?team=a%26b%3Dc+d") == [200, 200, 429]
 
 

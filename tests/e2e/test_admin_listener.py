@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from harness import Client, Load, free_port, in_parallel, wait_until
+from harness import Load, free_port, in_parallel, wait_until
 from harness.admin import ADMIN_TOKEN, DESCRIPTION, start_with_admin, with_admin
 
 pytestmark = pytest.mark.once
@@ -140,9 +140,9 @@ def test_a_call_outlives_its_client_and_a_reload(gateway, redis):
     gw, admin = start_with_admin(gateway, store + "limits: {old: {rate: 5/90d}}")
     assert gw.get("/").status == 200
     redis.pause()
-    leaving, staying = (admin.connect().send(
-        f"GET /v1/limits/old/bucket?address=127.0.0.1 HTTP/1.0\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n\r\n")
-        for _ in range(2))
+    request = ("GET /v1/limits/old/bucket?address=127.0.0.1 HTTP/1.0\r\n"
+               f"Authorization: Bearer {ADMIN_TOKEN}\r\n\r\n")
+    leaving, staying = admin.connect().send(request), admin.connect().send(request)
     admin.get("/healthz")
     leaving.reset()
     gw.reload(with_admin(store))
@@ -161,14 +161,14 @@ def test_a_reload_changes_or_withdraws_the_token(gateway):
 
 
 @pytest.mark.threads
-def test_it_can_be_read_during_traffic_and_reloads(gateway, tmp_path):
-    conf = f"access_log: {tmp_path}/log\nlimits: {{kept: {{rate: 999999/s}}, NAME: {{rate: 1/hour, shadow: on}}}}"
+def test_it_can_be_read_during_traffic_and_reloads(gateway):
+    conf = "access_log: stdout\nlimits: {kept: {rate: 999999/s}, NAME: {rate: 1/hour, shadow: on}}"
     gw, admin = start_with_admin(gateway, conf)
 
     def act(role):
         for turn in range(8):
             if role:
-                assert Client(admin.port).get("/metrics").status == 200 and admin.status()["limits"]
+                assert admin.metrics() and admin.status()["limits"]
             else:
                 gw.reload(with_admin(conf.replace("NAME", f"limit{turn}")))
 
@@ -176,4 +176,4 @@ def test_it_can_be_read_during_traffic_and_reloads(gateway, tmp_path):
         in_parallel(2, act)
     assert set(load.outcomes) == {200}
     assert admin.decisions("kept") == {"allowed": load.outcomes[200]}
-    wait_until(lambda: (tmp_path / "log").read_text().count("\n") == load.outcomes[200], "every line")
+    wait_until(lambda: gw.stdout.count("\n") == load.outcomes[200], "every line")

@@ -92,8 +92,8 @@ limits:
 """, REDIS_URL=f"redis://:redis-secret@{redis.address}")
     series = set(admin.metrics())
     link = "path-secret-" * 3
-    gw.request("PURGE", f"/{link}?key=query-secret", {"X-Key": "header-secret", "Cookie": "key=cookie-secret"},
-               token="bearer-secret")
+    gw.request("PURGE", f"/{link}?key=query-secret",
+               {"X-Key": "header-secret", "Cookie": "key=cookie-secret"}, token="bearer-secret")
     assert set(metrics_after(admin, 1)) == series
     assert "secret" not in str(admin.status())
     assert admin.status()["busiest"][0]["key"] == {"caller.id": caller_id("bearer-secret")} | {
@@ -104,7 +104,10 @@ limits:
 
 @pytest.mark.once
 def test_keys_are_ranked_over_all_workers(gateway):
-    gw, admin = start_with_admin(gateway, "limits: {team: {when: {path: '/{id}'}, key: path.id, rate: 4/90d}}")
+    gw, admin = start_with_admin(gateway, """
+        limits:
+          team: {when: {path: '/{id}'}, key: path.id, rate: 4/90d}
+    """)
     for team, requests in [("a", 5), ("b", 9), ("c", 2)]:
         for _ in range(requests):
             gw.get(f"/{team}")
