@@ -22,19 +22,13 @@ static json_t *with_member(json_t *object, const char *name, json_t *value)
 
 static json_t *limit_to_json(const struct limit *limit, const struct outcomes *outcomes)
 {
-    static const char *const algorithms[] = {
-        [ALGORITHM_GCRA] = "gcra",
-        [ALGORITHM_FIXED_WINDOW] = "fixed-window",
-        [ALGORITHM_SLIDING_WINDOW] = "sliding-window",
-        [ALGORITHM_CONCURRENCY] = "concurrency",
-    };
     json_t *key = json_array(), *decisions = json_object();
     for (size_t i = 0; i < limit->key_count; i++)
         key = appended(key, json_string(limit->key[i].text.data));
     for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
         decisions = with_member(decisions, outcome_names[outcome], json_integer(outcomes->counts[outcome]));
     return json_pack("{ss ss so ss? so sb so}", "name", limit->name.data, "algorithm",
-                     algorithms[limit->algorithm], "rate", rate_to_json(limit, &limit->rate), "rate_by",
+                     algorithm_name(limit->algorithm), "rate", rate_to_json(limit, &limit->rate), "rate_by",
                      limit->rate_by ? limit->rate_by->text.data : NULL, "key", key, "shadow", limit->shadow,
                      "decisions", decisions);
 }

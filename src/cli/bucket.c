@@ -43,11 +43,9 @@ static bool read_arguments(struct order *order, int argc, char **argv)
     };
     const struct option *accepted = order->resets ? options : options + 2;
     const char *help = order->resets ? reset_help : usage_help;
-    order->status = EXIT_USAGE;
     for (int option; (option = getopt_long(argc, argv, "c:h", accepted, NULL)) != -1;) {
         if (option == 'h' || option == '?') {
-            fputs(help, option == 'h' ? stdout : stderr);
-            order->status = option == 'h' ? EXIT_SUCCESS : EXIT_USAGE;
+            order->status = command_help(help, option == 'h');
             return false;
         }
         order->conf = option == 'c' ? optarg : order->conf;
@@ -56,14 +54,15 @@ static bool read_arguments(struct order *order, int argc, char **argv)
         order->block |= option == 'b';
     }
     if (!order->conf || optind == argc || (order->block && order->job)) {
-        fputs(help, stderr);
+        order->status = command_help(help, false);
         return false;
     }
     order->limit = argv[optind];
     order->facts = argv + optind + 1;
     for (char **fact = order->facts; *fact; fact++) {
         if (!strchr(*fact, '=')) {
-            command_fail(EXIT_USAGE, "expected FACT=VALUE, such as address=192.0.2.1, but got %s", *fact);
+            order->status =
+                command_fail(EXIT_USAGE, "expected FACT=VALUE, such as address=192.0.2.1, but got %s", *fact);
             return false;
         }
     }

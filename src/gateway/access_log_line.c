@@ -29,7 +29,7 @@ static inline void add_integer(struct buffer *out, slice name, int64_t value)
 /* The query and a segment's `;parameters` carry credentials too often to be logged. */
 static void add_path(struct buffer *out, slice target)
 {
-    char storage[MASKED_SIZE];
+    char storage[FACT_SHOWN_SIZE];
     slice rest = slice_cut(&target, '?');
     buffer_add(out, SLICE(",\"path\":\""));
     for (const char *start = rest.data; rest.data && rest.data - start < ACCESS_LOG_MAX_FIELD;) {
@@ -60,7 +60,7 @@ static void add_request(struct buffer *out, const struct facts *facts)
 
 static void add_key(struct buffer *out, const struct limit *limit, const struct standing *standing)
 {
-    char storage[MASKED_SIZE];
+    char storage[FACT_SHOWN_SIZE];
     buffer_add(out, SLICE(",\"key\":{"));
     for (size_t i = 0; i < limit->key_count; i++) {
         buffer_add(out, i ? SLICE(",") : SLICE(""));

@@ -3,43 +3,28 @@
 #include "catraca/config/units.h"
 #include "catraca/gateway/monitor_readings.h"
 
-#include <sodium.h>
-
-static slice mask(slice value, char storage[static MASKED_SIZE])
-{
-    struct digest digest = digest_of(value);
-    char *hex = slice_put(storage, SLICE("sha256:"));
-    size_t room = MASKED_SIZE - (size_t)(hex - storage);
-    sodium_bin2hex(hex, room, digest.bytes, room / 2);
-    return (slice){storage, MASKED_SIZE - 1};
-}
-
 static bool has_uuid_shape(slice text)
 {
     return text.length == 36 && text.data[8] == '-' && text.data[13] == '-' && text.data[18] == '-' &&
            text.data[23] == '-';
 }
 
-slice segment_shown(slice segment, char storage[static MASKED_SIZE])
+slice segment_shown(slice segment, char storage[static FACT_SHOWN_SIZE])
 {
-    return segment.length < TOKEN_LIKE_LENGTH || has_uuid_shape(segment) ? segment : mask(segment, storage);
+    static const struct fact as_secret_as_a_query = {.kind = FACT_QUERY};
+    if (segment.length < TOKEN_LIKE_LENGTH || has_uuid_shape(segment))
+        return segment;
+    return fact_shown(&as_secret_as_a_query, segment, storage);
 }
 
 slice key_part_shown(const struct limit *limit, const struct standing *standing, size_t part,
-                     char storage[static MASKED_SIZE])
+                     char storage[static FACT_SHOWN_SIZE])
 {
+    const struct fact *fact = &limit->key[part];
     slice value = standing->key[part];
-    switch (standing->missing[part] ? FACT_ADDRESS : limit->key[part].kind) {
-    case FACT_HEADER:
-    case FACT_COOKIE:
-    case FACT_QUERY:
-    case FACT_BODY:
-        return mask(value, storage);
-    case FACT_PATH:
-        return segment_shown(value, storage);
-    default:
+    if (standing->missing[part])
         return value;
-    }
+    return fact->kind == FACT_PATH ? segment_shown(value, storage) : fact_shown(fact, value, storage);
 }
 
 json_t *rate_to_json(const struct limit *limit, const struct rate *rate)

@@ -107,7 +107,7 @@ static void describe(struct top_key *key, const struct charge *charge, const str
 {
     const struct limit *limit = charge->limit;
     *key = (struct top_key){.bucket = charge->bucket, .limit = limit->identity, .rate = charge->rate};
-    char *at = key->text, storage[MASKED_SIZE];
+    char *at = key->text, storage[FACT_SHOWN_SIZE];
     for (size_t i = 0; i < parts_kept(limit); i++) {
         size_t room = TOP_KEY_TEXT_SIZE / parts_kept(limit) - 1;
         slice value = key_part_shown(limit, standing, i, storage);

@@ -90,11 +90,11 @@ limits:
 def test_what_callers_send_stays_text_of_a_bounded_length(gateway):
     gw = gateway(LOGGING + "trusted_proxies: 127.0.0.1\n"
                            "limits: {a: {when: {path: '/{id}'}, key: path.id, rate: 1/90d}}")
-    forging = '/"},{\\%0A%01%ff\udcff'
+    forging = '/"},{%5C%0A%00%ff\udcff'
     answers = [gw.get(forging, {"X-Forwarded-For": "2001:db8::7"}) for _ in range(2)]
     _, refused, long = logged(gw, *answers, gw.get("/abc" * 9000))
-    assert part(refused, "address", "path") == ("2001:db8::7", '/"},{\\%0A%01%ff\ufffd')
-    assert refused["key"] == {"path.id": '"},{\\\n\1\ufffd\ufffd'}
+    assert part(refused, "address", "path") == ("2001:db8::7", '/"},{%5C%0A%00%ff\ufffd')
+    assert refused["key"] == {"path.id": '"},{\\\n\0\ufffd\ufffd'}
     assert long["path"] == "/abc" * 256 + "/"
 
 

@@ -66,9 +66,8 @@ def test_tokens_are_listed_by_filter_and_by_page(gateway, redis):
     assert listed(admin, user="ana", kind="personal", all="true") == {live, revoked}
     assert admin.call("GET", "/v1/tokens")["next"]
     assert listed(admin) == {live} | {caller_id(other["token"]) for other in others}
-    for query in [{"usr": "ana"}, {"all": "maybe"}, {"cursor": "nowhere"}]:
+    for query in [{"usr": "ana"}, {"user": ""}, {"all": "maybe"}, {"cursor": "nowhere"}]:
         admin.call("GET", "/v1/tokens", query, expect=400)
-    assert listed(admin, user="") == set()
 
 
 def test_a_bad_request_is_named_and_changes_nothing(gateway, redis):
