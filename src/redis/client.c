@@ -10,7 +10,12 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { MAX_QUEUED_BYTES = 32 << 20, PROMPT_BOUNCES = 3 };
+enum {
+    MAX_QUEUED_BYTES = 32 << 20,
+    POOLED_BYTES =
+        1 << 20, /* past this, a call takes only its own size, so that a burst of small ones fits */
+    PROMPT_BOUNCES = 3,
+};
 
 /* How long a call that keeps bouncing, as while its slot migrates, rests between tries. */
 static const int64_t bounce_rest = 2 * MILLISECOND;
@@ -37,7 +42,7 @@ TAILQ_HEAD(calls, call);
 
 /* Keeps one slot's calls in order. After a bounce it is held until those in flight are back. */
 struct lane {
-    uint16_t waiting, in_flight;
+    uint32_t waiting, in_flight;
     bool held;
     uint32_t blocked_in_pass;
 };
@@ -256,7 +261,7 @@ static void on_review_due(struct timer *timer)
 
 static struct call *create_call(struct redis *redis, unsigned slot, size_t words_size)
 {
-    size_t size = MAX(sizeof(struct call) + words_size, BLOCK_SIZE);
+    size_t size = MAX(sizeof(struct call) + words_size, redis->queued_bytes < POOLED_BYTES ? BLOCK_SIZE : 0);
     if (redis->closing)
         return NULL;
     if (redis->queued_bytes && redis->queued_bytes + size > MAX_QUEUED_BYTES) {

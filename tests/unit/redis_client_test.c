@@ -338,7 +338,7 @@ static void the_queue_is_bounded_and_all_of_it_is_answered(void **state)
     size_t accepted = 0;
     while (try_eval("a", 0))
         accepted++;
-    assert_int_equal(accepted, 8192);
+    assert_in_range(accepted, 100000, 200000); /* 32 MiB of them */
     redis_destroy(the.redis);
     the.redis = NULL;
     assert_int_equal(the.answer_count, accepted);
