@@ -2,6 +2,8 @@
 
 #include "json_scan.h"
 
+#include <ctype.h>
+
 /* Commas and colons carry nothing that the order of names and values does not, so they count as space. */
 enum byte_kind { WORD, SPACE, QUOTE, OPENER, CLOSER };
 
@@ -189,14 +191,25 @@ static const char *read_token(struct json_picker *picker, const char *at, const 
     return pass_value(picker, at + 1, end);
 }
 
+/* Whether JSON can spell this step only as it stands, or with `\u00` escapes. */
+static bool is_plain_name(slice step)
+{
+    for (size_t i = 0; i < step.length; i++)
+        if (!isalnum((unsigned char)step.data[i]) && step.data[i] != '_' && step.data[i] != '-')
+            return false;
+    return json_step_index(step) < 0;
+}
+
 void json_picker_init(struct json_picker *picker, struct json_pick *picks, size_t count,
                       void (*document)(struct json_picker *picker))
 {
     *picker = (struct json_picker){
         .picks = picks, .pick_count = count, .document = document, .splits_arrays = true};
     for (size_t i = 0; i < count; i++) {
-        for (slice rest = picks[i].pointer; rest.length; json_pointer_take(&rest))
-            picks[i].steps++;
+        for (slice rest = picks[i].pointer; rest.length; picks[i].steps++) {
+            slice step = json_pointer_take(&rest);
+            picks[i].clue = is_plain_name(step) ? step : picks[i].clue;
+        }
         pick_move(&picks[i], 0);
         picker->splits_arrays &= json_step_index(picks[i].step) < 0;
     }
@@ -218,6 +231,21 @@ void json_picker_read(struct json_picker *picker, slice piece)
     for (size_t i = 0; i < picker->pick_count; i++)
         if (picker->picks[i].copying)
             pick_copy(&picker->picks[i], end);
+}
+
+slice json_picker_barren_start(const struct json_picker *picker, slice text)
+{
+    const char *end = text.data + text.length;
+    for (size_t i = 0; i < picker->pick_count; i++) {
+        slice clue = picker->picks[i].clue;
+        const char *hit =
+            clue.length ? memmem(text.data, (size_t)(end - text.data), clue.data, clue.length) : text.data;
+        end = hit ? hit : end;
+    }
+    for (const char *at = text.data; (at = memchr(at, '\\', (size_t)(end - at))); at++)
+        if (slice_starts_with(slice_between(at, end), SLICE("\\u00")))
+            return slice_between(text.data, at);
+    return slice_between(text.data, end);
 }
 
 void json_picker_finish(struct json_picker *picker)

@@ -92,3 +92,22 @@ enum sse_step sse_read(struct sse_reader *reader, slice *piece, slice *data)
     }
     return step;
 }
+
+bool sse_is_between_events(const struct sse_reader *reader)
+{
+    return reader->state == SSE_IN_NAME && !reader->matched && !reader->has_data;
+}
+
+size_t sse_pass_events(struct sse_reader *reader, slice text)
+{
+    for (const char *last; (last = memrchr(text.data, '\n', text.length));) {
+        text = slice_between(text.data, last);
+        slice before = text;
+        before.length -= before.length && last[-1] == '\r';
+        if (before.length && before.data[before.length - 1] == '\n') {
+            reader->after_cr = false;
+            return text.length + 1;
+        }
+    }
+    return 0;
+}

@@ -10,6 +10,7 @@
 enum {
     MAX_VALUE = 4096,
     MAX_TOOL_CONTENT = 1024 * 1024,
+    SKIP_LOOKAHEAD = 4096, /* bounds the search that each event may start */
 };
 
 /* The picks that come first when the answer is MCP's. */
@@ -205,6 +206,16 @@ void settlement_watch(struct settlement *settlement, const struct http_response 
     }
 }
 
+/* Nearly all of an LLM's events report nothing, and a search finds that out faster than reading them. */
+static void skip_barren_events(struct watch *watch, slice *body)
+{
+    if (!body->length || !sse_is_between_events(&watch->events))
+        return;
+    slice ahead = slice_first(*body, body->length < SKIP_LOOKAHEAD ? body->length : SKIP_LOOKAHEAD);
+    *body =
+        slice_skip(*body, sse_pass_events(&watch->events, json_picker_barren_start(&watch->picker, ahead)));
+}
+
 void settlement_read(struct settlement *settlement, slice body)
 {
     struct watch *watch = settlement->watch;
@@ -214,11 +225,13 @@ void settlement_read(struct settlement *settlement, slice body)
         json_picker_read(&watch->picker, body);
         return;
     }
-    slice data;
-    for (enum sse_step step; (step = sse_read(&watch->events, &body, &data)) != SSE_NEEDS_MORE;) {
+    while (body.length) {
+        slice data;
+        skip_barren_events(watch, &body);
+        enum sse_step step = sse_read(&watch->events, &body, &data);
         if (step == SSE_DATA)
             json_picker_read(&watch->picker, data);
-        else
+        else if (step == SSE_EVENT_END)
             json_picker_finish(&watch->picker);
     }
 }

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 from contextlib import suppress
 
 import pytest
@@ -83,6 +84,21 @@ def test_units_are_found_in_answers_of_every_shape(gateway, origin, redis):
         assert gw.post("/chat").text == "".join(reply.body or "")
         expected -= units
         assert left(gw.get()) == expected, reply.body[:100]
+
+
+@pytest.mark.once
+def test_units_are_found_wherever_a_long_stream_has_them(gateway, origin):
+    rng, gw = random.Random(1), gateway(TOKENS)
+    texts = ["plain", "olá", "total_tokens", event(usage(500)), "x" * 5000]
+    reports = [event(usage(7)).replace("total", "\\u0074otal"), event(usage(7)).replace('":', '":\ndata:')]
+    for sent in range(1, 41):
+        events = [event({"text": text}) for text in rng.choices(texts, [50, 1, 1, 1, 1], k=200)]
+        events.insert(rng.randrange(201), rng.choice(reports))
+        stream = "".join(events).replace("\n", rng.choice(["\n", "\r\n", "\r"]))
+        cuts = [0, *sorted(rng.sample(range(len(stream)), rng.choice([0, 100]))), None]
+        origin.on("/chat", Reply(headers=EVENTS, body=[stream[a:b] for a, b in zip(cuts, cuts[1:])]))
+        assert gw.post("/chat").text == stream
+        assert left(gw.get()) == 1000 - 7 * sent
 
 
 @pytest.mark.once

@@ -91,6 +91,22 @@ def test_a_slot_is_free_by_the_time_that_a_failure_is_answered(gateway, origin, 
     assert gateway(SLOTS, {"UPSTREAM_URL": f"http://127.0.0.1:{free_port()}"}).statuses(3) == [502] * 3
 
 
+@pytest.mark.once
+def test_a_slot_is_freed_when_its_client_left_while_it_was_being_taken(gateway, redis):
+    gw = gateway(SLOTS + "      all: {rate: 100/90d}")
+    gw.get()
+    redis.client.flushall()
+    redis.client.execute_command("CLIENT", "PAUSE", 100)
+    gw.connect().send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n").close()
+    wait_until(redis.client.dbsize, "the charge")
+    wait_until(lambda: gw.get().status == 200, "the slot", timeout=10)
+
+
+def test_an_mcp_request_that_goes_nowhere_holds_no_slot(gateway, redis):
+    gw = gateway(JOBS.replace("path: /mcp,", "path: /mcp, class: export,"))
+    assert gw.statuses(3, "POST", "/mcp", body="not JSON") == [400] * 3
+
+
 def test_a_request_that_another_limit_refuses_takes_no_slot(gateway, redis):
     gw = gateway(SLOTS + "      once: {when: {path: /once}, rate: 1/90d}")
     assert gw.statuses(3, target="/once") + gw.statuses(1) == [200, 429, 429, 200]

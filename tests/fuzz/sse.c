@@ -23,9 +23,21 @@ static struct buffer events_of(slice stream, size_t piece_size)
     return events;
 }
 
+/* Passing over events leaves a reader where reading them would. */
+static void check_passing(slice stream)
+{
+    struct sse_reader passer = {.state = SSE_IN_NAME, .after_cr = stream.length % 2}, reader = passer;
+    slice passed = slice_first(stream, sse_pass_events(&passer, stream)), data;
+    while (passed.length)
+        sse_read(&reader, &passed, &data);
+    if (!sse_is_between_events(&reader) || reader.after_cr != passer.after_cr)
+        abort();
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     slice stream = {(const char *)data, size};
+    check_passing(stream);
     struct buffer plain = {0};
     for (size_t i = 0; i < size; i++)
         if (data[i] != '\n' || !i || data[i - 1] != '\r')

@@ -104,6 +104,26 @@ static void bounds_values_and_names_but_not_depth(void **state)
     arena_free(&arena);
 }
 
+static slice barren_start(const char *text, const char *pointer)
+{
+    struct json_pick picks[] = {{.pointer = SLICE("/other")}, {.pointer = slice_of(pointer)}};
+    struct json_picker picker;
+    json_picker_init(&picker, picks, COUNT_OF(picks), note);
+    return json_picker_barren_start(&picker, slice_of(text));
+}
+
+static void a_search_stops_at_any_spelling_of_a_name(void **state)
+{
+    (void)state;
+    assert_slice_equal(barren_start("a \\n \\u4e2d b other", "/a/b"), "a \\n \\u4e2d ");
+    assert_slice_equal(barren_start("a other b", "/a/b"), "a ");
+    assert_slice_equal(barren_start("a \\u0062 b", "/a/b"), "a ");
+    assert_slice_equal(barren_start("x a", "/a/0/b~1c"), "x ");
+    assert_slice_equal(barren_start("x", "/a"), "x");
+    assert_slice_equal(barren_start("x", "/0"), "");
+    assert_slice_equal(barren_start("x", ""), "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -114,6 +134,7 @@ int main(void)
         cmocka_unit_test(passes_over_what_is_not_json),
         cmocka_unit_test(a_cut_document_gives_only_whole_values),
         cmocka_unit_test(bounds_values_and_names_but_not_depth),
+        cmocka_unit_test(a_search_stops_at_any_spelling_of_a_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

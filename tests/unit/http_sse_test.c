@@ -71,12 +71,29 @@ static void a_line_has_no_bound(void **state)
     buffer_free(&expected);
 }
 
+static void only_whole_events_are_passed(void **state)
+{
+    (void)state;
+    struct sse_reader reader = {.state = SSE_IN_NAME};
+    assert_int_equal(sse_pass_events(&reader, SLICE("a\n\nb\n\nc\nd\n")), 6);
+    assert_int_equal(sse_pass_events(&reader, SLICE("a\r\n\r\nb\r\n")), 5);
+    assert_int_equal(sse_pass_events(&reader, SLICE("\r\na\r\n")), 0);
+
+    struct buffer seen = {0};
+    feed(&reader, SLICE("data: a\n"), &seen);
+    assert_false(sse_is_between_events(&reader));
+    feed(&reader, SLICE("\n"), &seen);
+    assert_true(sse_is_between_events(&reader));
+    buffer_free(&seen);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lines_end_in_any_of_three_ways), cmocka_unit_test(only_one_space_is_dropped),
         cmocka_unit_test(a_data_line_may_be_empty),       cmocka_unit_test(other_lines_are_ignored),
         cmocka_unit_test(only_a_leading_bom_is_dropped),  cmocka_unit_test(a_line_has_no_bound),
+        cmocka_unit_test(only_whole_events_are_passed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

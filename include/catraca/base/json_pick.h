@@ -14,6 +14,7 @@ struct json_pick {
     bool found, copying, too_long;
     size_t steps, matched; /* of the pointer: all, and those that lead to where the picker is */
     slice step;            /* the one after those */
+    slice clue;            /* a name that any document with this value spells out; or empty */
     const char *from;      /* while copying: in the present piece */
     struct buffer value;
 };
@@ -41,6 +42,9 @@ struct json_picker {
 void json_picker_init(struct json_picker *picker, struct json_pick *picks, size_t count,
                       void (*document)(struct json_picker *picker));
 void json_picker_read(struct json_picker *picker, slice piece);
+
+/* The start of `text`, as far as a quick search shows that no document wholly inside it has any pick. */
+slice json_picker_barren_start(const struct json_picker *picker, slice text);
 
 /* Ends the document, even half way, and makes ready for another. */
 void json_picker_finish(struct json_picker *picker);

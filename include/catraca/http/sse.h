@@ -18,3 +18,9 @@ enum sse_step {
 
 /* Takes from the front of `piece`. Call it until it needs more. */
 enum sse_step sse_read(struct sse_reader *reader, slice *piece, slice *data);
+
+/* Between events, and only then, the reader may pass over the whole ones that `text` starts with. */
+bool sse_is_between_events(const struct sse_reader *reader);
+
+/* Returns how many bytes of `text` it passed. */
+size_t sse_pass_events(struct sse_reader *reader, slice text);
