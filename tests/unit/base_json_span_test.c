@@ -123,7 +123,7 @@ static void walks_members_and_elements(void **state)
 {
     (void)state;
     struct json_reader reader = json_reader_of(SLICE(" { \"a\" : [ 1.0 , {} ] , \"b\" : { \"c\" : 2 } } "));
-    slice name;
+    slice name = SLICE_NONE;
     assert_false(json_reader_enter(&reader, '['));
     assert_true(json_reader_enter(&reader, '{') && json_reader_member(&reader, &name));
     assert_slice_equal(name, "\"a\"");
