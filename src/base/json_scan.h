@@ -12,15 +12,15 @@ static inline bool is_json_space(char c)
     return c == ' ' || c == '\n' || c == '\r' || c == '\t';
 }
 
-/* The first quote, backslash or control character, or `end`. Long strings are most of a large body, so it
- * looks at 16 bytes at a time. */
-static inline const char *json_scan_plain(const char *at, const char *end)
+/* The first quote, backslash, control character or byte above `highest`, or `end`. Long strings are most of a
+ * large body, so it looks at 16 bytes at a time. */
+static inline const char *json_scan_up_to(const char *at, const char *end, unsigned char highest)
 {
     typedef unsigned char lanes __attribute__((vector_size(16)));
     for (; end - at >= (ptrdiff_t)sizeof(lanes); at += sizeof(lanes)) {
         lanes bytes;
         memcpy(&bytes, at, sizeof bytes);
-        lanes hits = (lanes)((bytes == '"') | (bytes == '\\') | (bytes < ' '));
+        lanes hits = (lanes)((bytes == '"') | (bytes == '\\') | (bytes < ' ') | (bytes > highest));
         uint64_t halves[2];
         memcpy(halves, &hits, sizeof halves);
         if (halves[0])
@@ -28,9 +28,15 @@ static inline const char *json_scan_plain(const char *at, const char *end)
         if (halves[1])
             return at + 8 + __builtin_ctzll(le64toh(halves[1])) / 8;
     }
-    while (at < end && *at != '"' && *at != '\\' && (unsigned char)*at >= ' ')
+    while (at < end && *at != '"' && *at != '\\' && (unsigned char)*at >= ' ' &&
+           (unsigned char)*at <= highest)
         at++;
     return at;
+}
+
+static inline const char *json_scan_plain(const char *at, const char *end)
+{
+    return json_scan_up_to(at, end, 0xFF);
 }
 
 /* Takes one character from `text`, which is not empty. For bytes that are not UTF-8 it returns U+FFFD, and

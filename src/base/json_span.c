@@ -160,23 +160,6 @@ bool json_span_resembles(slice span, slice name)
     return !name.length;
 }
 
-slice json_span_member(slice object, slice name, size_t *count)
-{
-    struct json_reader reader = json_reader_of(object);
-    slice found = SLICE_NONE, candidate;
-    *count = 0;
-    if (!json_reader_enter(&reader, '{'))
-        return SLICE_NONE;
-    while (json_reader_member(&reader, &candidate)) {
-        slice value = json_reader_value(&reader);
-        if (json_span_resembles(candidate, name)) {
-            found = value;
-            ++*count;
-        }
-    }
-    return found;
-}
-
 slice json_pointer_take(slice *pointer)
 {
     size_t length = 1;

@@ -15,15 +15,12 @@ static void write_escape(struct buffer *out, unsigned char c)
 void json_write_escaped(struct buffer *out, slice text)
 {
     while (text.length) {
-        size_t plain = 0;
-        unsigned char c = 0;
-        while (plain < text.length && (c = (unsigned char)text.data[plain]) >= ' ' && c < 0x80 && c != '"' &&
-               c != '\\')
-            plain++;
-        buffer_add(out, slice_first(text, plain));
-        text = slice_skip(text, plain);
+        slice plain = slice_between(text.data, json_scan_up_to(text.data, text.data + text.length, 0x7F));
+        buffer_add(out, plain);
+        text = slice_skip(text, plain.length);
         if (!text.length)
             return;
+        unsigned char c = (unsigned char)text.data[0];
         if (c >= 0x80) {
             buffer_add(out, utf8_take(&text));
         } else {

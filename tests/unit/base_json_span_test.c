@@ -162,16 +162,15 @@ static void decodes_strings(void **state)
     arena_free(&arena);
 }
 
-static void counts_members_that_a_decoder_might_confuse(void **state)
+static void knows_names_that_a_decoder_might_confuse(void **state)
 {
     (void)state;
-    slice object = SLICE("{\"ask\":1,\"\\u0061sk\":2,\"ASK\":3,\"a\u017F\u212A\":4,\"ask\\u0000x\":5,"
-                         "\"as\":6,\"asks\":7,\"in\":{\"ask\":8}}");
-    size_t count;
-    assert_slice_equal(json_span_member(object, SLICE("ask"), &count), "5");
-    assert_int_equal(count, 5);
-    assert_null(json_span_member(SLICE("[\"ask\"]"), SLICE("ask"), &count).data);
-    assert_int_equal(count, 0);
+    static const char *const alike[] = {"\"ask\"", "\"\\u0061sk\"", "\"ASK\"", "\"a\u017F\u212A\"",
+                                        "\"ask\\u0000x\""};
+    for (size_t i = 0; i < COUNT_OF(alike); i++)
+        assert_true(json_span_resembles(slice_of(alike[i]), SLICE("ask")));
+    assert_false(json_span_resembles(SLICE("\"as\""), SLICE("ask")));
+    assert_false(json_span_resembles(SLICE("\"asks\""), SLICE("ask")));
 }
 
 static void follows_pointers(void **state)
@@ -212,6 +211,10 @@ static void writes_any_bytes_as_a_valid_string(void **state)
     json_write_string(&out, SLICE_NONE);
     assert_slice_equal(buffer_contents(&out), "\"a\\\"\\\\\\n\\r\\t\\u0000\\u001f é😀\uFFFD\uFFFD\"\"\"");
     buffer_free(&out);
+    json_write_escaped(&out, SLICE("sixteen bytes in\x7f a row\x80 and as many again\" and after that"));
+    assert_slice_equal(buffer_contents(&out),
+                       "sixteen bytes in\x7f a row\uFFFD and as many again\\\" and after that");
+    buffer_free(&out);
 }
 
 int main(void)
@@ -224,7 +227,7 @@ int main(void)
         cmocka_unit_test(bounds_depth),
         cmocka_unit_test(walks_members_and_elements),
         cmocka_unit_test(decodes_strings),
-        cmocka_unit_test(counts_members_that_a_decoder_might_confuse),
+        cmocka_unit_test(knows_names_that_a_decoder_might_confuse),
         cmocka_unit_test(follows_pointers),
         cmocka_unit_test(checks_pointers),
         cmocka_unit_test(writes_any_bytes_as_a_valid_string),

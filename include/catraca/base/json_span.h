@@ -62,10 +62,6 @@ bool json_span_equals(slice span, slice text);
  * U+017F as `s` and U+212A as `k`), and some stop at a NUL. */
 bool json_span_resembles(slice span, slice name);
 
-/* The value of the last member of `object` whose name resembles `name`, or SLICE_NONE.
- * `*count` is how many there are: with two, decoders disagree on which one counts. */
-slice json_span_member(slice object, slice name, size_t *count);
-
 /* What an RFC 6901 pointer leads to, or SLICE_NONE. Names match exactly, and the last of two wins. */
 slice json_span_find(slice span, slice pointer);
 
