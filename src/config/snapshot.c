@@ -57,23 +57,6 @@ struct ids config_limit_candidates(const struct config *config, struct facts *fa
     return condition_index_search(&snapshot_of(config)->limit_index, facts, NULL);
 }
 
-size_t config_match_limits(const struct config *config, struct facts *facts,
-                           const struct limit_match **matches)
-{
-    struct ids candidates = config_limit_candidates(config, facts);
-    struct limit_match *found =
-        candidates.count ? arena_take(facts->arena, candidates.count * sizeof *found) : NULL;
-    if (candidates.count && !found)
-        facts->fault = FACTS_NO_MEMORY;
-    size_t count = 0;
-    for (size_t i = 0; found && i < candidates.count && !facts->wants_body; i++) {
-        found[count] = (struct limit_match){&config->limits[candidates.items[i]], NULL};
-        count += limit_applies(found[count].limit, facts, &found[count].own);
-    }
-    *matches = found;
-    return count;
-}
-
 const struct limit *config_find_limit(const struct config *config, slice name)
 {
     return table_get(&snapshot_of(config)->limits_by_name, name);

@@ -1,9 +1,7 @@
 #include "bucket.h"
 
 #include <endian.h>
-
-/* With this much of a limit's identity, a key of one value of up to 34 bytes is one SHA-256 block. */
-enum { IDENTITY_BYTES = 8 };
+#include <stdlib.h>
 
 /* What of the rate a counter cannot outlive: a window's length, or GCRA's pace. */
 static uint64_t shape_of(const struct charge *charge)
@@ -20,40 +18,66 @@ static uint64_t shape_of(const struct charge *charge)
     return bits;
 }
 
-/* The length keeps values apart. The mark keeps a stand-in address apart from the same text in a header. */
-static void add_value(struct buffer *text, slice value, bool stands_in)
+enum { MOST_HEAD = 10 }; /* bytes before a value */
+
+/* The length keeps values apart, seven bits to a byte. Its mark keeps a stand-in address apart from the same
+ * text in a header. */
+static char *put_value(char *at, slice value, bool stands_in)
 {
-    uint32_t head = htole32((uint32_t)value.length << 1 | stands_in);
-    buffer_add(text, (slice){(const char *)&head, sizeof head});
-    buffer_add(text, value);
+    uint64_t head = (uint64_t)value.length << 1 | stands_in;
+    for (; head >= 0x80; head >>= 7)
+        *at++ = (char)(head | 0x80);
+    *at++ = (char)head;
+    return slice_put(at, value);
 }
 
-/* FNV-1a, folded. It only spreads tenants over shards, so it needs no key. */
+static uint64_t word_at(const void *bytes)
+{
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    return le64toh(word);
+}
+
+static uint64_t mix(uint64_t hash, uint64_t word)
+{
+    hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    return hash ^ hash >> 32;
+}
+
+/* It only spreads tenants over shards, so it needs no key. */
 static uint16_t group_of(slice value)
 {
-    uint32_t hash = 2166136261U;
-    for (size_t i = 0; i < value.length; i++)
-        hash = (hash ^ (uint8_t)value.data[i]) * 16777619U;
-    return (uint16_t)(hash ^ hash >> 16);
+    uint64_t hash = value.length, tail = 0;
+    size_t i = 0;
+    for (; i + sizeof hash <= value.length; i += sizeof hash)
+        hash = mix(hash, word_at(value.data + i));
+    for (; i < value.length; i++)
+        tail = tail << 8 | (uint8_t)value.data[i];
+    return (uint16_t)(mix(mix(hash, tail), 0) >> 48);
 }
 
-bool bucket_name(struct charge *charge, const struct standing *standing, bool preflight)
+/* The text is kept short because SHA-256 takes up to 55 bytes in one block: a caller's id and a company's. */
+bool bucket_name(struct charge *charge, const struct standing *standing, bool twin)
 {
     const struct limit *limit = charge->limit;
-    uint64_t shape = htole64(shape_of(charge));
-    struct buffer text = {0};
-    buffer_add(&text, (slice){(const char *)limit->identity.bytes, IDENTITY_BYTES});
-    buffer_add(&text, (slice){(const char *)&shape, sizeof shape});
-    buffer_add(&text, preflight ? SLICE("p") : SLICE("r"));
+    uint64_t counter = htole64(word_at(limit->identity.bytes) ^ shape_of(charge));
+    size_t size = sizeof counter + (limit->key_count + 1) * MOST_HEAD + standing->rate_value.length + 1;
     for (size_t i = 0; i < limit->key_count; i++)
-        add_value(&text, standing->key[i], standing->missing[i]);
-    if (limit->rate_by)
-        add_value(&text, standing->rate_value, false);
+        size += standing->key[i].length;
+    char small[256], *text = size <= sizeof small ? small : malloc(size);
+    if (!text)
+        return false;
 
-    bool whole = !text.failed;
-    struct digest digest = digest_of(buffer_contents(&text));
-    buffer_free(&text);
-    memcpy(charge->bucket.name, digest.bytes, sizeof charge->bucket.name);
+    char *at = slice_put(text, (slice){(const char *)&counter, sizeof counter});
+    for (size_t i = 0; i < limit->key_count; i++)
+        at = put_value(at, standing->key[i], standing->missing[i]);
+    if (limit->rate_by)
+        at = put_value(at, standing->rate_value, false);
+    if (twin)
+        *at++ = 'p';
+    memcpy(charge->bucket.name, digest_of(slice_between(text, at)).bytes, sizeof charge->bucket.name);
     charge->bucket.group = limit->key_count ? group_of(standing->key[0]) : 0;
-    return whole;
+    if (text != small)
+        free(text);
+    return true;
 }

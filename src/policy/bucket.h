@@ -4,8 +4,9 @@
 
 #include "catraca/policy/decision.h"
 
-/* Sets `charge->bucket` from the charge's limit and rate and the standing's key. False when memory is out. */
-MUST_USE bool bucket_name(struct charge *charge, const struct standing *standing, bool preflight);
+/* Sets `charge->bucket` from the charge's limit and rate and the standing's key. A `twin` is the
+ * bucket that preflights use in its place. False when memory is out. */
+MUST_USE bool bucket_name(struct charge *charge, const struct standing *standing, bool twin);
 
 /* Unique across the fleet. */
 struct slot_name slot_name_of_request(void);

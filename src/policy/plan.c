@@ -1,5 +1,8 @@
 /* From a request's facts to its charges: which limits, at what rate and cost, on which buckets. */
+#include "plan.h"
+
 #include "bucket.h"
+#include "catraca/policy/mcp.h"
 #include "cors.h"
 
 static bool facts_settled(const struct facts *facts)
@@ -37,6 +40,12 @@ static void replace_count(struct rate *rate, slice text)
     rate->count = count;
 }
 
+/* An upstream does a GET's work for a HEAD, so the two share a bucket. */
+static slice bucket_value(const struct fact *fact, slice value)
+{
+    return fact->kind == FACT_METHOD && slice_equal(value, SLICE("HEAD")) ? SLICE("GET") : value;
+}
+
 /* `rate`, then `rates`, then `rate_from`, then `overrides`: the later has the last word. */
 static void choose_terms(struct charge *charge, struct standing *standing, struct facts *facts)
 {
@@ -45,24 +54,18 @@ static void choose_terms(struct charge *charge, struct standing *standing, struc
     standing->cost = limit->cost;
     if (limit->rate_by) {
         standing->rate_value = facts_get(facts, limit->rate_by, standing->own);
-        const struct named_rate *named =
-            standing->rate_value.data ? limit_find_rate(limit, standing->rate_value) : NULL;
+        const struct named_rate *named = limit_find_rate(limit, standing->rate_value);
         if (named)
             charge->rate = named->rate;
+        standing->rate_value = named ? named->value : bucket_value(limit->rate_by, standing->rate_value);
     }
     if (limit->rate_from)
         replace_count(&charge->rate, facts_get(facts, limit->rate_from, standing->own));
-    for (size_t i = 0; i < limit->override_count; i++) {
-        const struct override *override = &limit->overrides[i];
-        const struct pattern *own = standing->own;
-        if (!condition_holds(override->when, facts, &own))
-            continue;
-        if (override->rate)
-            charge->rate = *override->rate;
-        if (override->cost >= 0)
-            standing->cost = override->cost;
-        return;
-    }
+    const struct override *override = limit_find_override(limit, facts, standing->own);
+    if (override && override->rate)
+        charge->rate = *override->rate;
+    if (override && override->cost >= 0)
+        standing->cost = override->cost;
 }
 
 static void choose_action(struct charge *charge, struct standing *standing, enum occasion occasion,
@@ -97,7 +100,7 @@ static bool read_key(struct standing *standing, const struct limit *limit, struc
         return false;
     bool *missing = (bool *)(key + limit->key_count);
     for (size_t i = 0; i < limit->key_count; i++) {
-        key[i] = facts_get(facts, &limit->key[i], standing->own);
+        key[i] = bucket_value(&limit->key[i], facts_get(facts, &limit->key[i], standing->own));
         missing[i] = key[i].length == 0;
         if (missing[i])
             key[i] = facts_get(facts, &address, NULL);
@@ -107,63 +110,107 @@ static bool read_key(struct standing *standing, const struct limit *limit, struc
     return true;
 }
 
-struct planning {
-    struct facts *facts;
-    enum occasion occasion;
-    int64_t units;
-    bool preflight;
-};
-
-/* False when the rate is unlimited, or memory is out. */
-static bool plan(struct charge *charge, struct standing *standing, const struct limit_match *match,
-                 const struct planning *planning)
+/* Fills in a zeroed charge and standing, whose limit and pattern are set. False when the rate is unlimited,
+ * or memory is out. */
+static bool plan(struct charge *charge, struct standing *standing, struct facts *facts,
+                 const struct decision *decision, int64_t units)
 {
-    *charge = (struct charge){.limit = match->limit};
-    *standing = (struct standing){.own = match->own};
-    choose_terms(charge, standing, planning->facts);
+    choose_terms(charge, standing, facts);
     if (charge->rate.unlimited)
         return false;
-    choose_action(charge, standing, planning->occasion, planning->units);
-    if (read_key(standing, match->limit, planning->facts) &&
-        bucket_name(charge, standing, planning->preflight))
+    choose_action(charge, standing, decision->occasion, units);
+    if (read_key(standing, charge->limit, facts) && bucket_name(charge, standing, decision->preflight))
         return true;
-    planning->facts->fault = FACTS_NO_MEMORY;
+    facts->fault = FACTS_NO_MEMORY;
     return false;
 }
 
 bool charge_plan(struct charge *charge, struct standing *standing, const struct limit_match *match,
                  struct facts *facts)
 {
-    return plan(charge, standing, match, &(struct planning){facts, OCCASION_REQUEST, 1, false}) &&
-           facts_settled(facts);
+    static const struct decision ordinary = {.occasion = OCCASION_REQUEST};
+    *charge = (struct charge){.limit = match->limit};
+    *standing = (struct standing){.own = match->own};
+    return plan(charge, standing, facts, &ordinary, 1) && facts_settled(facts);
+}
+
+/* Adds the limit's charge, if it makes one, to a decision that has room for it. */
+static void consult(struct decision *decision, const struct limit *limit, struct facts *facts, int64_t units)
+{
+    /* Copying these compiles to a few wide moves; zeroing in place, to a slow string instruction. */
+    static const struct charge no_charge;
+    static const struct standing no_standing;
+    const struct pattern *own = NULL;
+    if (!limit_applies(limit, facts, &own))
+        return;
+    struct charge *charge = &decision->charges[decision->count];
+    struct standing *standing = &decision->standings[decision->count];
+    *charge = no_charge;
+    *standing = no_standing;
+    charge->limit = limit;
+    standing->own = own;
+    decision->count += plan(charge, standing, facts, decision, units) && facts_settled(facts);
+}
+
+/* A shadow must not get a request refused. So it passes over one whose facts are faulty, and asks for no
+ * body that might turn out too large. */
+static void consult_shadow(struct decision *decision, const struct limit *limit, struct facts *facts,
+                           int64_t units)
+{
+    struct facts trial = *facts;
+    consult(decision, limit, &trial, units);
+    int64_t length = facts->request->body_length;
+    facts->wants_body |= trial.wants_body && length != HTTP_LENGTH_UNKNOWN && length <= MCP_MAX_BODY;
+}
+
+bool decision_reserve(struct decision *decision, size_t room, struct facts *facts)
+{
+    struct charge *charges = arena_take(facts->arena, room * sizeof *charges);
+    struct standing *standings = arena_take(facts->arena, room * sizeof *standings);
+    if (!charges || !standings) {
+        facts->fault = FACTS_NO_MEMORY;
+        return false;
+    }
+    if (decision->count) {
+        memcpy(charges, decision->charges, decision->count * sizeof *charges);
+        memcpy(standings, decision->standings, decision->count * sizeof *standings);
+    }
+    decision->charges = charges;
+    decision->standings = standings;
+    return true;
+}
+
+void plan_limits(struct decision *decision, const struct config *config, struct facts *facts, int64_t units)
+{
+    struct ids candidates = config_limit_candidates(config, facts);
+    size_t room = 0;
+    for (size_t i = 0; i < candidates.count && facts_settled(facts); i++) {
+        const struct limit *limit = &config->limits[candidates.items[i]];
+        if (!is_consulted(limit, decision->occasion))
+            continue;
+        if (decision->count == room) { /* there may be many candidates, and few that apply */
+            size_t left = candidates.count - i, more = 4 + 3 * room;
+            room += left < more ? left : more;
+            if (!decision_reserve(decision, room, facts))
+                return;
+        }
+        (limit->shadow ? consult_shadow : consult)(decision, limit, facts, units);
+    }
 }
 
 bool decision_plan(struct decision *decision, const struct config *config, struct facts *facts,
                    enum occasion occasion, int64_t units)
 {
-    *decision = (struct decision){.occasion = occasion,
-                                  .cross_origin = cors_allowed_origin(config, facts->request).data != NULL};
-    decision->preflight = decision->cross_origin && request_is_preflight(facts->request);
+    *decision = (struct decision){.occasion = occasion};
+    decision->cross_origin = config->cors_origin_count && cors_allowed_origin(config, facts->request).data;
+    /* A browser's preflight has no credential, so one that does gets no second allowance of anything. */
+    decision->preflight = decision->cross_origin && occasion == OCCASION_REQUEST &&
+                          !facts->caller.kind.length && request_is_preflight(facts->request);
 
-    const struct limit_match *matches;
-    size_t count = config_match_limits(config, facts, &matches);
-    if (count == 0 || !facts_settled(facts))
-        return facts_settled(facts);
-    decision->charges = arena_take(facts->arena, count * sizeof *decision->charges);
-    decision->standings = arena_take(facts->arena, count * sizeof *decision->standings);
-    if (!decision->charges || !decision->standings) {
-        facts->fault = FACTS_NO_MEMORY;
-        return false;
-    }
-
-    struct planning planning = {facts, occasion, units, decision->preflight};
-    size_t planned = 0;
-    for (size_t i = 0; i < count; i++)
-        if (is_consulted(matches[i].limit, occasion))
-            planned +=
-                plan(&decision->charges[planned], &decision->standings[planned], &matches[i], &planning);
+    plan_limits(decision, config, facts, units);
+    if (config->depends_on_method && occasion == OCCASION_REQUEST && facts_settled(facts))
+        plan_method_override(decision, config, facts);
     if (!facts_settled(facts))
-        return false;
-    decision->count = planned;
-    return true;
+        decision->count = 0;
+    return facts_settled(facts);
 }

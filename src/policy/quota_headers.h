@@ -5,11 +5,17 @@
 
 #define NO_LIMIT SIZE_MAX
 
-/* The placeholders as the decision's limit at `index`, or NO_LIMIT, fills them. */
-struct template_values values_of_limit(const struct reply_context *context, size_t index);
+/* What a template is filled from. */
+struct filling {
+    struct facts *facts;
+    struct template_values values;
+};
 
-void headers_add_integer(struct http_headers *headers, slice name, int64_t value);
+/* As the decision's limit at `index`, or NO_LIMIT, has it. */
+void filling_of_limit(struct filling *filling, const struct reply_context *context, size_t index);
+
+void headers_add_integer(struct http_headers *headers, enum http_field field, slice name, int64_t value);
 
 /* One that comes out empty is not sent. */
 void headers_add_template(struct http_headers *headers, const struct header_template *header,
-                          const struct reply_context *context, const struct template_values *values);
+                          const struct reply_context *context, const struct filling *filling);

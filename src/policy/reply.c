@@ -14,7 +14,7 @@ static int64_t retry_after_of(const struct decision *decision, int occasion_stat
 
 /* They replace what is there, and one X-RateLimit header replaces all three. */
 static void add_own_headers(const struct reply *reply, const struct reply_context *context,
-                            const struct template_values *values, struct http_headers *headers)
+                            const struct filling *filling, struct http_headers *headers)
 {
     for (size_t i = 0; i < reply->header_count; i++) {
         if (http_field_of(reply->headers[i].name) == HTTP_X_RATELIMIT)
@@ -23,7 +23,7 @@ static void add_own_headers(const struct reply *reply, const struct reply_contex
             http_headers_remove_named(headers, reply->headers[i].name);
     }
     for (size_t i = 0; i < reply->header_count; i++)
-        headers_add_template(headers, &reply->headers[i], context, values);
+        headers_add_template(headers, &reply->headers[i], context, filling);
 }
 
 bool reply_render(const struct reply *reply, int status, slice reason, const struct reply_context *context,
@@ -39,23 +39,25 @@ bool reply_render(const struct reply *reply, int status, slice reason, const str
 
     response->status = reply->status ? reply->status : status;
     bool decided = decision && decision->verdict != VERDICT_ALLOWED;
-    struct template_values values = values_of_limit(context, decided ? decision->deciding : NO_LIMIT);
-    values.status = response->status;
-    values.reason = reason;
-    values.retry_after = retry_after_of(decision, status, response->status);
+    struct filling filling;
+    filling_of_limit(&filling, context, decided ? decision->deciding : NO_LIMIT);
+    struct template_values *values = &filling.values;
+    values->status = response->status;
+    values->reason = reason;
+    values->retry_after = retry_after_of(decision, status, response->status);
 
     if (reply->body) {
-        *body = template_render(reply->body, context->facts, &values, headers->arena);
-        http_headers_add(headers, SLICE("Content-Type"), reply->content_type);
+        *body = template_render(reply->body, filling.facts, values, headers->arena);
+        http_headers_add_as(headers, HTTP_CONTENT_TYPE, SLICE("Content-Type"), reply->content_type);
     }
     response->body_length = (int64_t)body->length;
     reply_add_quota_headers(context, headers);
-    if (values.retry_after >= 0) {
+    if (values->retry_after >= 0) {
         http_headers_remove(headers, HTTP_FIELD(HTTP_RETRY_AFTER));
-        headers_add_integer(headers, SLICE("Retry-After"), values.retry_after);
+        headers_add_integer(headers, HTTP_RETRY_AFTER, SLICE("Retry-After"), values->retry_after);
     }
     if (response->status == 401)
         http_headers_add(headers, SLICE("WWW-Authenticate"), SLICE("Bearer"));
-    add_own_headers(reply, context, &values, headers);
+    add_own_headers(reply, context, &filling, headers);
     return body->data && !headers->failed;
 }

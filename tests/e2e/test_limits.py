@@ -5,23 +5,11 @@ import time
 import pytest
 
 from harness import Reply, in_parallel, wait_until, window_room
-from harness.limits import (DAY, assert_counts_down, assert_waits_until, in_one_window, one_more_while_held,
-                            quota_headers, remaining, stored)
+from harness.limits import (DAY, KNOWN, assert_counts_down, assert_waits_until, in_one_window,
+                            one_more_while_held, quota_headers, remaining, stored)
 
 pytest_plugins = "harness.limits"
 pytestmark = pytest.mark.once
-
-KNOWN = """
-        callers:
-          key:
-            from: bearer
-            lookup: known
-            known:
-              - {token: ana, user: ana, quota: 3}
-              - {token: bia, user: bia, quota: "0"}
-              - {token: caio, user: caio, quota: "2.5"}
-              - {token: davi, user: davi}
-"""
 
 
 def test_every_limit_that_matches_applies_whatever_the_route(limited):
@@ -45,6 +33,35 @@ def test_every_limit_that_matches_applies_whatever_the_route(limited):
     assert applied("PUT", "/b?debug=1") == ["either", "outsiders"]
     assert applied("GET", "/b", {"X-Debug": "ON"}, source="127.0.0.2") == ["either"]
     assert applied("GET", "/health?debug=1") == []
+
+
+def test_the_first_route_that_matches_gives_the_class_the_pattern_and_captures(limited):
+    gw = limited("""
+        routes:
+          - {host: eu.example, path: "/teams/{team}/**", class: eu}
+          - {method: GET, path: "/teams/{team}", class: read}
+          - {path: "/teams/{team}/**", class: other}
+        limits:
+          all: {key: class, rate: 99/day, headers: {X-Route: "{class} {route} {path.team}."}}
+          own: {when: {path: "/teams/a/{team}"}, rate: 99/day, headers: {X-Own: "{path.team}"}}
+    """)
+    assert gw.get("/teams/a", {"Host": "eu.example"}).headers["X-Route"] == "eu /teams/{team}/** a."
+    assert gw.head("/teams/a").headers["X-Route"] == "read /teams/{team} a."
+    headers = gw.get("/teams/a/b").headers
+    assert (headers["X-Route"], headers["X-Own"]) == ("other /teams/{team}/** a.", "b")
+    unmatched = gw.get("/about")
+    assert (unmatched.text, unmatched.headers["X-Route"]) == ("ok", ".")
+
+
+def test_require_caller_counts_a_missing_credential_but_lets_a_preflight_by(limited, origin):
+    gw = limited("""
+        routes: [{path: /**, require_caller: true}]
+        limits: {guesses: {counts: invalid-credential, rate: 2/day}}
+    """)
+    assert gw.statuses(3) == [401, 401, 429]
+    preflight = {"Origin": "https://app.example", "Access-Control-Request-Method": "GET"}
+    assert [gw.options(headers=preflight).status, gw.options().status] == [200, 429]
+    assert len(origin.requests) == 1
 
 
 def test_the_longest_wait_answers(limited):
@@ -315,6 +332,29 @@ def test_a_shadow_refuses_nothing_and_shows_nothing(limited):
     assert all(set(quota_headers(answer)) == {"ratelimit", "ratelimit-policy"} for answer in answers)
     assert answers[1].headers["RateLimit-Policy"] == '"real";q=3;w=10800'
     assert_counts_down(answers[3].headers["Retry-After"], 3600, start)
+
+
+def test_a_shadow_passes_over_a_request_that_it_cannot_read(limited):
+    conf = """
+        limits:
+          by-query: {when: {query.q: a}, rate: 1/day, shadow: %s}
+          by-body: {when: {method: POST}, key: body.name, rate: 1/day, shadow: %s}
+    """
+    gw = limited(conf % (True, True))
+    large = b" " * (4 * 1024 * 1024 + 1)
+    answers = [gw.get("/?q=a&q=b"), gw.post(json={"name": []}), gw.post(body=large), gw.post(body=[large]),
+               gw.post(json={"name": "ana"})]
+    assert [answer.status for answer in answers] == [200] * 5
+    gw.reload(stored(conf % (False, False)))
+    assert [gw.get("/?q=a").status, gw.post(json={"name": "ana"}).status] == [200, 429]
+
+
+def test_a_shadow_takes_nothing_from_a_refused_request(limited):
+    conf = "limits: {trial: {rate: 5/day, shadow: %s}, real: {when: {path: /real}, rate: 1/day}}"
+    gw = limited(conf % True)
+    assert gw.statuses(3, target="/real") == [200, 429, 429]
+    gw.reload(stored(conf % False))
+    assert remaining(gw.get()) == 3
 
 
 def test_a_shadow_never_fails_closed(gateway, redis):

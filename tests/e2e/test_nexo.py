@@ -1,6 +1,7 @@
-"""conf/nexo.yaml against each statement that Nexo publishes about its limits, but for those on MCP."""
+"""conf/nexo.yaml against each statement that Nexo publishes about its limits."""
 
 import itertools
+import json
 import re
 import time
 
@@ -9,6 +10,7 @@ import pytest
 from harness import ROOT, Reply, wait_until, window_room
 from harness.limits import (assert_counts_down, assert_waits_until, create_token, exhaust, import_tokens,
                             patient)
+from mcp_messages import call, ping, refusal_in, server
 
 CONF = patient((ROOT / "conf/nexo.yaml").read_text())
 
@@ -120,6 +122,47 @@ def test_waiting_for_retry_after_works(nexo):
     refusal = exhaust(lambda _: nexo.get("/v1/deals", token="nxo_0"), 30, per_second=2)
     time.sleep(int(refusal.headers["Retry-After"]))
     assert nexo.get("/v1/deals", token="nxo_0").status == 200
+
+
+def test_each_mcp_message_spends_a_read_of_both_buckets(nexo, origin):
+    origin.on("/mcp", server())
+    assert left(nexo.post("/mcp", json=ping(1), token="nxo_other")) == [59, 29]
+    start = time.time()
+    company, credential = left(nexo.post("/mcp", json=[ping(1), ping(2), ping(3)], token="nxo_0"))
+    assert 57 <= company <= 57 + (time.time() - start) * 5
+    assert 27 <= credential <= 27 + (time.time() - start) * 2
+    refusal = exhaust(lambda i: nexo.post("/mcp", json=ping(i), token="nxo_1"), 30, per_second=2)
+    assert meta_of(refusal, 429, "public_api.rate_limited")["class"] == "read"
+    meta_of(nexo.post("/mcp", json=ping(1)), 401, "public_api.invalid_credential")
+
+
+def test_a_tool_call_spends_its_class_and_its_refusal_is_a_result_with_the_same_body(nexo, origin):
+    origin.on("POST /v1/exports", Reply(400))
+    origin.on("/mcp", server(lambda message: {"jsonrpc": "2.0", "id": message["id"], "error": {"code": 1}}))
+    assert nexo.post("/v1/exports", token="nxo_0").status == 400
+    passed, refused = [nexo.post("/mcp", json=call("a7", "request_export"), token="nxo_0") for _ in range(2)]
+    assert "error" in passed.json() and len(origin.requests) == 2
+    assert (refused.status, refused.json()["id"]) == (200, "a7")
+    assert refused.headers["RateLimit-Policy"] == '"read";q=300;w=60, "read-credential";q=120;w=60'
+
+    def timeless(problem):
+        return re.sub(r'"requestId": "[^"]+"|\b[67]\d\d\b', "", json.dumps(problem))
+
+    problem = refusal_in(refused.json())
+    assert (problem["meta"]["class"], problem["meta"]["limitedBy"]) == ("export", "credential")
+    assert timeless(problem) == timeless(nexo.post("/v1/exports", token="nxo_0").json())
+
+
+@pytest.mark.once
+def test_classes_can_come_from_the_api_reference(gateway, redis, tmp_path):
+    paths = {"/v1/notes/{id}": {"get": {"x-nexo-operation": {"rateClass": "content"}}}}
+    (tmp_path / "openapi.json").write_text(json.dumps({"openapi": "3.1.0", "paths": paths}))
+    route = re.search(r"^  - \{openapi: .*\n", (ROOT / "docs/nexo.md").read_text(), re.MULTILINE)[0]
+    conf = tmp_path / "nexo.yaml"
+    conf.write_text(CONF.replace("rateLimits}\n", "rateLimits}\n" + route))
+    gw = start(gateway, conf)
+    assert gw.get("/v1/notes/7", token="nxo_0").headers["RateLimit"].startswith('"content";r=29;')
+    assert gw.get("/v1/notes/7").status == 401
 
 
 def test_me_lists_the_limits_of_the_token(nexo, origin):

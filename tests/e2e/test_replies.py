@@ -57,6 +57,26 @@ def test_a_shared_header_describes_the_refusing_limit_else_the_least_left(limite
     assert [(it.status, it.headers["X-RateLimit-Limit"]) for it in answers] == [(200, "3"), (429, "9")]
 
 
+def test_a_template_and_the_style_send_an_x_ratelimit_header_once_between_them(limited):
+    gw = limited("""
+        limits:
+          styled: {rate: 3/day, headers: x-ratelimit}
+          wide: {rate: 9/day, headers: {x-ratelimit-limit: wide, X-Wide: a}}
+          narrow: {when: {path: /narrow}, rate: 1/day, headers: {X-RateLimit-Limit: narrow}}
+    """)
+    headers = gw.get().headers
+    assert (headers["X-RateLimit-Limit"], headers["X-Wide"]) == ("3", "a")
+    assert gw.get("/narrow").headers["X-RateLimit-Limit"] == "narrow"
+
+
+def test_ietf_lists_many_limits_with_the_largest_figures(limited):
+    rate = "{rate: 1000000000000/day, headers: ietf}"
+    gw = limited("limits:\n" + "".join(f"  limit{i}: {rate}\n" for i in range(100)))
+    headers = gw.get().headers
+    assert headers["RateLimit-Policy"] == ", ".join(f'"limit{i}";q={10**12};w={DAY}' for i in range(100))
+    assert headers["RateLimit"] == ", ".join(f'"limit{i}";r={10**12 - 1};t=1' for i in range(100))
+
+
 def test_header_templates_fill_every_placeholder(limited, origin):
     origin.on("*", Reply(headers={"X-Quota": "upstream"}))
     gw = limited("""

@@ -99,9 +99,9 @@ static void buckets_do_not_collide(void **state)
     (void)state;
     load("  one: {rate: 1/s, key: [query.a, query.b], rate_by: query.c, rates: {x: 1/s}}\n"
          "  two: {rate: 1/s, key: [query.a, query.b], rate_by: query.c, rates: {x: 1/s}}\n");
-    const char *targets[] = {
-        "/?a=xy&b=z", "/?a=x&b=yz", "/?a=x&b=y&c=z",     "/?a=x&b=y&c=x",      "/?a=x&b=y", "/?a=y&b=x",
-        "/?a=x",      "/?b=x",      "/?a=x&b=192.0.2.1", "/?a=x%02%00%00%00y", "/"};
+    const char *targets[] = {"/?a=xy&b=z", "/?a=x&b=yz", "/?a=x&b=y&c=z", "/?a=x&b=y&c=x",     "/?a=x&b=y",
+                             "/?a=y&b=x",  "/?a=x",      "/?b=x",         "/?a=x&b=192.0.2.1", "/?a=x%02y",
+                             "/"};
     for (size_t i = 0; i < COUNT_OF(targets); i++) {
         const struct charge *charges = charges_of(targets[i]);
         assert_false(same_bucket(&charges[0], &charges[1]));
@@ -123,8 +123,27 @@ static void a_group_comes_from_the_first_value_alone(void **state)
     (void)state;
     load("  one: {rate: 1/s, key: query.a}\n  two: {rate: 2/hour, key: [query.a, caller.id]}\n");
     const struct charge *charges = charges_of("/?a=foobar");
-    assert_int_equal(charges[0].bucket.group, 0xbf9c ^ 0xf968); /* FNV-1a's published value for it */
     assert_int_equal(charges[1].bucket.group, charges[0].bucket.group);
+}
+
+static void tenants_spread_over_the_groups(void **state)
+{
+    (void)state;
+    load("  one: {rate: 1/s, key: query.a}\n");
+    const char *const shapes[] = {"", "company-", "a-company-with-a-long-name-"};
+    for (size_t shape = 0; shape < COUNT_OF(shapes); shape++) {
+        int low[4] = {0}, high[4] = {0};
+        for (int i = 0; i < 1000; i++) {
+            unsigned group =
+                charges_of(arena_format(&arena, "/?a=%s%d", shapes[shape], i).data)->bucket.group;
+            low[group % 4]++;
+            high[group >> 14]++;
+        }
+        for (size_t i = 0; i < 4; i++) {
+            assert_in_range(low[i], 200, 300);
+            assert_in_range(high[i], 200, 300);
+        }
+    }
 }
 
 static void assert_rate(const struct charge *charge, int64_t count, int64_t burst, int64_t period)
@@ -250,6 +269,7 @@ int main(void)
         cmocka_unit_test_teardown(buckets_do_not_collide, release),
         cmocka_unit_test_teardown(a_long_value_counts_to_its_last_byte, release),
         cmocka_unit_test_teardown(a_group_comes_from_the_first_value_alone, release),
+        cmocka_unit_test_teardown(tenants_spread_over_the_groups, release),
         cmocka_unit_test_teardown(later_sources_of_a_rate_have_the_last_word, release),
         cmocka_unit_test_teardown(an_operator_names_the_bucket_and_rate_of_a_request, release),
         cmocka_unit_test_teardown(an_operator_is_told_what_is_wrong, release),

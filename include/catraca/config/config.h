@@ -82,22 +82,12 @@ void config_release(const struct config *config);
  * facts. Its time does not grow with the number of routes. */
 const struct route *config_route(const struct config *config, struct facts *facts);
 
-struct limit_match {
-    const struct limit *limit;
-    const struct pattern *own; /* the pattern of its `when` that matched, or NULL */
-};
-
 /* The indexes of the limits that may apply, in file order; limits for other requests cost nothing. It sets
  * neither `wants_body` nor any fault but FACTS_NO_MEMORY. */
 struct ids config_limit_candidates(const struct config *config, struct facts *facts);
 
 /* Whether `when` holds and `unless` does not. `own` starts as NULL, and becomes the pattern that matched. */
 bool limit_applies(const struct limit *limit, struct facts *facts, const struct pattern **own);
-
-/* The limits whose `when` holds and whose `unless` does not, in file order, in the facts' arena. Limits on
- * other paths cost nothing. The list stands only if `facts->fault` and `facts->wants_body` are clear. */
-size_t config_match_limits(const struct config *config, struct facts *facts,
-                           const struct limit_match **matches);
 
 const struct limit *config_find_limit(const struct config *config, slice name);
 

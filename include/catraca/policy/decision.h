@@ -27,6 +27,7 @@ enum { UNAVAILABLE_RETRY_AFTER = 60 }; /* seconds */
 /* How one limit stands after the charge. Seconds are whole, and rounded up. */
 struct standing {
     /* Set by planning. */
+    struct facts *facts; /* for templates; NULL unless the charge is for a method that the request names */
     const struct pattern *own;
     const slice *key;    /* the value of each fact in the limit's key */
     const bool *missing; /* for each: the request lacks it, and the value is the address */
@@ -42,7 +43,8 @@ struct standing {
 
 struct decision {
     enum occasion occasion;
-    size_t count; /* of the limits that apply and are not unlimited, in file order */
+    size_t count; /* of the limits that apply and are not unlimited, in file order; a request that overrides
+                     its method may meet one twice, on two buckets */
     struct charge *charges;
     struct standing *standings;
     bool cross_origin; /* the request comes from an origin that `cors` allows */
@@ -59,6 +61,11 @@ MUST_USE bool decision_plan(struct decision *decision, const struct config *conf
                             enum occasion occasion, int64_t units);
 
 void decision_judge(struct decision *decision);
+
+struct limit_match {
+    const struct limit *limit;
+    const struct pattern *own; /* the pattern that gives `path.NAME`, or NULL */
+};
 
 /* The charge that `limit` would make of this request, whether or not its `when` holds. False when the rate is
  * unlimited, or as for decision_plan. */

@@ -12,6 +12,17 @@ from .waiting import PATIENCE, in_parallel, wait_until
 
 DAY = 86400
 TOKENS = "callers: {token: {from: bearer, lookup: none}}\n"
+KNOWN = """
+        callers:
+          key:
+            from: bearer
+            lookup: known
+            known:
+              - {token: ana, user: ana, quota: 3}
+              - {token: bia, user: bia, quota: "0"}
+              - {token: caio, user: caio, quota: "2.5"}
+              - {token: davi, user: davi}
+"""
 
 
 @pytest.fixture(params=["memory", "redis"])
