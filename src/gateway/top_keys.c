@@ -27,8 +27,7 @@ struct tally {
 };
 
 struct top_keys {
-    /* The reader holds it, and the worker to change anything but a `current`. A worker that finds it taken
-     * lets that one request go uncounted. */
+    /* The reader holds it, and the worker to change anything but a `current`, which is seldom. */
     pthread_mutex_t lock;
     int64_t minute_end;
     uint64_t spread; /* bucket names are no secret, so this keeps callers from aiming at a set */
@@ -76,17 +75,15 @@ static int64_t tally_left(const struct top_keys *table, const struct tally *tall
     return now < table->minute_end + MINUTE ? counter_read(&tally->current) : 0;
 }
 
-static bool start_minute(struct top_keys *table, int64_t now)
+static void start_minute(struct top_keys *table, int64_t now)
 {
-    if (pthread_mutex_trylock(&table->lock) != 0)
-        return false;
+    pthread_mutex_lock(&table->lock);
     for (struct tally *tally = table->tallies; tally < table->tallies + TOP_KEYS_TRACKED; tally++) {
         tally->previous = (uint32_t)tally_left(table, tally, now);
         counter_add(&tally->current, -counter_read(&tally->current));
     }
     table->minute_end = now - now % MINUTE + MINUTE;
     pthread_mutex_unlock(&table->lock);
-    return true;
 }
 
 /* A newcomer takes the place of a key with `count` requests once in ADMISSION_ODDS * count tries. So rare
@@ -120,8 +117,8 @@ static void describe(struct top_key *key, const struct charge *charge, const str
 void top_keys_add(struct top_keys *table, const struct charge *charge, const struct standing *standing,
                   int64_t now)
 {
-    if (now >= table->minute_end && !start_minute(table, now))
-        return;
+    if (now >= table->minute_end)
+        start_minute(table, now);
     uint64_t name;
     memcpy(&name, charge->bucket.name, sizeof name);
     name *= table->spread;
@@ -135,8 +132,9 @@ void top_keys_add(struct top_keys *table, const struct charge *charge, const str
         }
         least = total < tally_total(least) ? tally : least;
     }
-    if (!wins_place(table, tally_total(least)) || pthread_mutex_trylock(&table->lock) != 0)
+    if (!wins_place(table, tally_total(least)))
         return;
+    pthread_mutex_lock(&table->lock);
     least->fingerprint = fingerprint;
     least->previous = 0;
     counter_add(&least->current, 1 - counter_read(&least->current));

@@ -1,5 +1,5 @@
 /* The buckets that one worker met most in this minute and the last, in a table of fixed size.
- * The worker adds and never waits; another thread may read meanwhile. A count is never too high: it starts
+ * The worker adds; another thread may read meanwhile. A count is never too high: it starts
  * when its key enters the table, which a frequent key does within a few dozen requests however many rare
  * ones there are. Times are by clock_steady. */
 #pragma once

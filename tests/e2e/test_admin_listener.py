@@ -22,6 +22,7 @@ def test_health_and_readiness_hold_while_the_store_is_away(gateway, redis):
     redis.kill()
     assert gw.get("/").status == 503
     assert [admin.get(path).status for path in ("/healthz", "/readyz")] == [200, 200]
+    gw.stop()
     assert len(gw.log_lines(" warn .*away")) == 1
 
 

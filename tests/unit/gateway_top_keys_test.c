@@ -83,8 +83,8 @@ static void clearing_forgets_every_count(void **state)
     assert_int_equal(highest_count(HOUR), 1);
 }
 
-/* The table draws its own random numbers. A frequent key stays out for half of its 2,000 requests, or shares
- * a set with three others, far less than once in a million runs. */
+/* The table draws its own random numbers. A frequent key stays out for half of its 2,000 requests far less
+ * than once in a million runs. */
 static void frequent_keys_stand_out_of_a_flood_of_new_ones(void **state)
 {
     (void)state;

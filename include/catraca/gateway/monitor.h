@@ -1,5 +1,5 @@
 /* What operators see of traffic: metrics, the busiest keys, and the access log.
- * Each worker writes to its own probe, without waiting; the monitor, on the main thread, reads them all. */
+ * Each worker writes to its own probe; the monitor, on the main thread, reads them all. */
 #pragma once
 
 #include "catraca/policy/decision.h"
