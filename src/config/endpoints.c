@@ -222,7 +222,7 @@ const struct redis_url *read_redis_url(struct field field, struct field tls)
 
     slice text = field_text(field);
     struct redis_url *url = loader_array(loader, 1, sizeof *url);
-    const char *problem;
+    const char *problem = NULL;
     bool in_memory = !text.data || slice_equal_nocase(text, SLICE("memory"));
     if (field_is(field, NODE_BROKEN) ||
         (!in_memory && !redis_url_parse(loader->arena, text, url, &problem))) {

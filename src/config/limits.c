@@ -245,10 +245,9 @@ void read_limits(struct field field)
         struct limit *limit = &limits[i];
         limit->index = i;
         read_limit(field_entry(field, i), limit);
-        void **named = table_slot(&loader->snapshot->limits_by_name, loader->arena, limit->name);
-        loader_need(loader, named && condition_index_add(&loader->snapshot->limit_index, loader->arena,
-                                                         limit->when, (uint32_t)i));
-        *named = limit;
+        *loader_kept_slot(loader, &loader->snapshot->limits_by_name, limit->name) = limit;
+        loader_need(loader, condition_index_add(&loader->snapshot->limit_index, loader->arena, limit->when,
+                                                (uint32_t)i));
         if (limit->job && limit->job->path)
             job_limits[config->job_limit_count++] = limit;
         config->counts_invalid_credentials |= limit->counts.kind == COUNTS_INVALID_CREDENTIAL;

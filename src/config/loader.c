@@ -51,6 +51,13 @@ void **loader_slot(struct loader *loader, struct table *table, slice key)
     return slot;
 }
 
+void **loader_kept_slot(struct loader *loader, struct table *table, slice key)
+{
+    void **slot = table_slot(table, loader->arena, key);
+    loader_need(loader, slot != NULL);
+    return slot;
+}
+
 void *loader_grow(struct loader *loader, void *items, size_t count, size_t size)
 {
     if (count & (count - 1))

@@ -58,7 +58,8 @@ slice loader_need_text(struct loader *loader, slice text);
 void *loader_array(struct loader *loader, size_t count, size_t size);
 void *loader_scratch(struct loader *loader, size_t count, size_t size);
 slice loader_keep(struct loader *loader, slice text); /* copies it to the snapshot; SLICE_NONE stays so */
-void **loader_slot(struct loader *loader, struct table *table, slice key); /* of a table in `scratch` */
+void **loader_slot(struct loader *loader, struct table *table, slice key);      /* of a table in `scratch` */
+void **loader_kept_slot(struct loader *loader, struct table *table, slice key); /* in the snapshot */
 
 /* Room for one more item in an array in `scratch` that holds `count`. Returns the array, moved or not. */
 void *loader_grow(struct loader *loader, void *items, size_t count, size_t size);

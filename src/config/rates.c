@@ -55,8 +55,7 @@ static void add_named_rate(struct field entry, struct limit *limit, struct named
         loader, loader_need_text(loader, fact_normalize(limit->rate_by, entry.name, &loader->scratch)));
     named->rate = read_rate(entry, limit->algorithm);
 
-    void **slot = table_slot(&limit->rates_by_value, loader->arena, named->value);
-    loader_need(loader, slot != NULL);
+    void **slot = loader_kept_slot(loader, &limit->rates_by_value, named->value);
     if (*slot)
         field_fault(key, "%s is another spelling of a value above; keep one of them", field_shown(key));
     *slot = named;
@@ -83,11 +82,8 @@ static void read_named_rates(struct field entry, struct limit *limit)
     limit->rate_count = count;
 
     void *get = limit->rate_by->kind == FACT_METHOD ? table_get(&limit->rates_by_value, SLICE("GET")) : NULL;
-    if (get && !limit_find_rate(limit, SLICE("HEAD"))) {
-        void **head = table_slot(&limit->rates_by_value, entry.loader->arena, SLICE("HEAD"));
-        loader_need(entry.loader, head != NULL);
-        *head = get;
-    }
+    if (get && !limit_find_rate(limit, SLICE("HEAD")))
+        *loader_kept_slot(entry.loader, &limit->rates_by_value, SLICE("HEAD")) = get;
 }
 
 static int64_t read_cost(struct field map, const struct limit *limit, int64_t fallback)

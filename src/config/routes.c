@@ -45,9 +45,7 @@ static const struct mcp_settings *read_mcp(struct field field)
             field_fault(tool, "the tool %s has no class; give it one, or remove it",
                         text_shown(loader, tool.name));
         classes[i] = use_class(tool, field_text(tool));
-        void **slot = table_slot(&mcp->classes, loader->arena, loader_keep(loader, tool.name));
-        loader_need(loader, slot != NULL);
-        *slot = &classes[i];
+        *loader_kept_slot(loader, &mcp->classes, loader_keep(loader, tool.name)) = &classes[i];
     }
     return mcp;
 }

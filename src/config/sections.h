@@ -8,9 +8,9 @@ enum { MAX_ADDRESSES = 64 }; /* in `listen`, and in one `upstream` */
 /* In the order in which they depend on each other. */
 void read_settings(struct field conf);
 void read_replies(struct field replies);
-void read_caller_kinds(struct field callers);
-void read_routes(struct field routes);
-void read_limits(struct field limits);
+void read_caller_kinds(struct field field);
+void read_routes(struct field field);
+void read_limits(struct field field);
 void check_classes(struct loader *loader);
 void check_reply_names(struct field replies);
 
@@ -18,11 +18,11 @@ void check_reply_names(struct field replies);
 bool read_listen_address(struct field entry, struct listen_address *address);
 void check_address_is_free(struct field field, const struct listen_address *address);
 void read_listen(struct field listen);
-const struct upstream_group *read_upstreams(struct field upstream);
+const struct upstream_group *read_upstreams(struct field list);
 struct endpoint *read_endpoint(struct field url, struct field ca);
 
 /* NULL for `memory`. */
-const struct redis_url *read_redis_url(struct field url, struct field tls);
+const struct redis_url *read_redis_url(struct field field, struct field tls);
 const struct ip_range *read_ranges(struct field field, size_t *count);
 
 /* NULL for one that is absent or faulty. */

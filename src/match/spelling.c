@@ -1,8 +1,8 @@
 #include "spelling.h"
 
+#include "catraca/base/utf8.h"
+
 #include <locale.h>
-#include <sodium.h>
-#include <wchar.h>
 #include <wctype.h>
 
 static locale_t unicode;
@@ -10,34 +10,40 @@ static locale_t unicode;
 __attribute__((constructor)) static void load_unicode(void)
 {
     unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    if (!unicode) /* `_l` functions take no null locale */
+        unicode = newlocale(LC_CTYPE_MASK, "C", (locale_t)0);
 }
 
 /* By way of the upper case, so that letters with two lower forms, such as sigma, meet in one. */
 static slice lower_unicode(struct arena *arena, slice text)
 {
-    char *lowered = arena_take(arena, text.length * 2), *at = lowered;
+    char *lowered = arena_take(arena, text.length * 2 + 4), *at = lowered;
     if (!lowered)
         return SLICE_NONE;
-    locale_t previous = uselocale(unicode);
     while (text.length) {
-        wchar_t letter;
-        size_t size = mbrtowc(&letter, text.data, text.length, &(mbstate_t){0});
-        if (size >= 2 && size <= 4) {
-            at += wcrtomb(at, (wchar_t)towlower(towupper((wint_t)letter)), &(mbstate_t){0});
-        } else {
+        uint32_t point;
+        size_t size = utf8_decode(text, &point);
+        if (size)
+            at += utf8_encode(towlower_l(towupper_l(point, unicode), unicode), at).length;
+        else
             *at++ = text.data[0];
-            size = 1;
-        }
-        text = slice_skip(text, size);
+        text = slice_skip(text, size ? size : 1);
     }
-    uselocale(previous);
     return slice_between(lowered, at);
 }
 
-/* Whether the text before `end` closes with `%XX`; if so, sets the byte that it stands for. */
+static int folded_digit(char c)
+{
+    return c >= '0' && c <= '9' ? c - '0' : c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
+}
+
+/* Whether folded text closes with `%xx` at `end`; if so, sets the byte that it stands for. */
 static bool ends_with_escape(const char *start, const char *end, unsigned char *byte)
 {
-    return end - start >= 3 && end[-3] == '%' && sodium_hex2bin(byte, 1, end - 2, 2, NULL, NULL, NULL) == 0;
+    if (end - start < 3 || end[-3] != '%' || folded_digit(end[-2]) < 0 || folded_digit(end[-1]) < 0)
+        return false;
+    *byte = (unsigned char)(folded_digit(end[-2]) * 16 + folded_digit(end[-1]));
+    return true;
 }
 
 slice spelling_fold(struct arena *arena, slice text)

@@ -91,6 +91,8 @@ static void a_parameter_cannot_be_respelt(void **state)
           {"GET /?user[]=ana", "ana"}, {"GET /?user=a+b", "a b"}, {"GET /?user=a%2Bb", "a+b"},
           {"GET /?username=ana&user", missing}, {"GET /user=ana", missing}, {"GET /?user=a&User=b", twice},
           {"GET /?user&user=b", twice});
+    CHECK("query.q", {"GET /?q=ΣςȺ%E2%84%AA𐐀", "σσⱥk𐐨"},
+          {"GET /?q=%C1%81%C3%FF%E2%84", "\xC1\x81\xC3\xFF\xE2\x84"});
     CHECK("query.filter.team", {"GET /?filter%5Bteam%5D=Red", "red"});
 }
 
