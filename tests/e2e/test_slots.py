@@ -219,11 +219,10 @@ def test_a_job_whose_client_has_left_is_still_named(jobs, origin):
     assert started(jobs) == 1
 
 
-@pytest.mark.parametrize("streams", [False, True])
-def test_tools_and_routes_share_the_slots_of_jobs(jobs, origin, streams):
-    results = {1: {"structuredContent": {"id": "a"}},
-               2: {"content": [{"type": "text", "text": '{"id":"b"}'}]}}
-    origin.on("/mcp", server(lambda message: result(message["id"], **results[message["id"]]), streams))
+@pytest.mark.parametrize("streams, first", [(False, {"id": "a"}), (True, {"structuredContent": {"id": "a"}})])
+def test_tools_and_routes_share_the_slots_of_jobs(jobs, origin, streams, first):
+    results = {1: first, 2: {"content": [{"type": "text", "text": '{"id":"b"}'}]}}
+    origin.on("/mcp", server(lambda sent: {"id": sent["id"], "result": results[sent["id"]]}, streams))
     jobs.post("/mcp", json=[call(1, "export"), call(2, "export")])
     assert refusal_in(jobs.post("/mcp", json=call(3, "export")).json())["status"] == 429
     assert started(jobs) == 0
@@ -233,7 +232,8 @@ def test_tools_and_routes_share_the_slots_of_jobs(jobs, origin, streams):
 
 
 def test_a_tool_that_fails_starts_no_job(jobs, origin):
-    for failure in [{"id": 1, "error": {"code": -32602}}, result(1, isError=True)]:
+    for failure in [{"id": 1, "error": {"code": -32602}}, result(1, isError=True),
+                    result(1, resultType="input_required")]:
         origin.on("/mcp", server(lambda message: failure, streams=True))
         jobs.post("/mcp", json=call(1, "export"))
     assert started(jobs) == 2
