@@ -1,6 +1,7 @@
 /* What valid spans mean: the text of strings, members by name, and pointers. */
 #include "catraca/base/json_span.h"
 
+#include "catraca/base/utf8.h"
 #include "json_scan.h"
 
 #include <stdlib.h>
@@ -26,16 +27,6 @@ slice utf8_take(slice *text)
     slice character = taken == length ? slice_first(*text, length) : SLICE(UTF8_REPLACEMENT);
     *text = slice_skip(*text, taken);
     return character;
-}
-
-static slice utf8_encode(uint32_t point, char storage[static 4])
-{
-    static const unsigned char leads[] = {0, 0, 0xC0, 0xE0, 0xF0};
-    size_t length = point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
-    for (size_t i = length - 1; i > 0; i--, point >>= 6)
-        storage[i] = (char)(0x80 | (point & 0x3F));
-    storage[0] = (char)(leads[length] | point);
-    return (slice){storage, length};
 }
 
 enum { UNIT_LENGTH = sizeof "\\u0000" - 1 };
