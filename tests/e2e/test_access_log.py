@@ -80,7 +80,7 @@ limits:
     answers.append(gw.get("/%2e%2e/a?key=secret"))
     lines = logged(gw, *answers)
     assert [line["status"] for line in lines] == [200, 429, 429, 400]
-    assert lines[0]["path"] == f"/a/{masked(link)}/{id}"
+    assert [lines[0]["path"], lines[3]["path"]] == [f"/a/{masked(link)}/{id}", "/%2e%2e/a"]
     assert list(lines[1]["key"].values()) == [
         masked(f"{place}-secret") for place in ("header", "query", "cookie", "body")]
     assert "secret" not in gw.stdout + gw.log and basic[6:] not in gw.stdout
