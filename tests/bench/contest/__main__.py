@@ -13,9 +13,12 @@ from harness import ROOT
 
 from . import measure, page, tables
 from .contestants import Catraca
+from .placement import Placement
 from .results import describe_setting, voids
 from .stage import LOAD_CORE, MEASURED_CORE, OUTPUT, Stage, Void
 from .workloads import WORKLOADS
+
+ATTEMPTS = 3  # at a run whose cores stay near each other
 
 
 def parse_options():
@@ -28,7 +31,7 @@ def parse_options():
     add("workloads", nargs="*", metavar="WORKLOAD", help="default: all")
     add("--only", type=lambda text: text.split(","), metavar="NAME,...", help="run only these contestants")
     add("--rounds", type=int, default=3, help="default: 3")
-    add("--seconds", type=int, default=2, help="of load in each run; default: 2")
+    add("--seconds", type=int, default=1, help="of load in each run; default: 1")
     add("--binary", type=os.path.abspath, default=ROOT / "build/release/catraca", metavar="PATH",
         help="measure this catraca; install and build nothing")
     add("--perf", action="store_true", help="record catraca with perf, in build/bench/WORKLOAD-NAME.perf")
@@ -49,7 +52,7 @@ def parse_options():
     return options
 
 
-def run_once(workload, contestant, options):
+def run_once(workload, contestant, options, placement):
     traffic = workload.own_traffic.get(contestant.name, workload.traffic)
     profiled = options.perf and isinstance(contestant, Catraca)
     profile = OUTPUT / f"{workload.name}-{contestant.name}.perf" if profiled else None
@@ -57,18 +60,22 @@ def run_once(workload, contestant, options):
         with Stage(contestant, traffic, options.binary) as stage:
             if workload.measure is not measure.speed:
                 return workload.measure(stage)
-            return measure.speed(stage, options.seconds, profile)
+            return measure.speed(stage, options.seconds, placement, profile)
     except (Void, ConnectionError, TimeoutError, http.client.HTTPException) as reason:
         return {"void": str(reason)}
 
 
-def run_rounds(workload, options):
+def run_rounds(workload, options, placement):
     """A round runs everyone once. The next goes backwards, so that a machine's drift favours nobody."""
     entrants = [each for each in workload.contestants if not options.only or each.name in options.only]
     runs = {contestant.name: [] for contestant in entrants}
     for _ in range(options.rounds if workload.measure is measure.speed else 1):
         for contestant in entrants:
-            runs[contestant.name].append(run_once(workload, contestant, options))
+            for _attempt in range(ATTEMPTS):
+                run = run_once(workload, contestant, options, placement)
+                if not run.get("far"):
+                    break
+            runs[contestant.name].append(run)
         entrants.reverse()
     return runs
 
@@ -89,9 +96,9 @@ def main():
         return page.render(json.loads(options.json.read_text()))
     prepare_process()
     kept = json.loads(options.json.read_text())["workloads"] if options.merge else {}
-    results, fresh = {"setting": describe_setting(options)}, {}
+    results, fresh, placement = {"setting": describe_setting(options)}, {}, Placement()
     for name in options.workloads:
-        fresh[name] = run_rounds(WORKLOADS[name], options)
+        fresh[name] = run_rounds(WORKLOADS[name], options, placement)
         if figures := tables.figures({name: fresh[name]}):
             print(figures, end="\n\n", flush=True)
         results["workloads"] = kept | fresh

@@ -89,8 +89,8 @@ def profiled(stage, path):
     perf.wait()
 
 
-def speed(stage, seconds, profile=None):
-    """CPU is in microseconds a request, and latency in microseconds."""
+def speed(stage, seconds, placement, profile=None):
+    """CPU is in microseconds a request, and latency in microseconds. `far`: the cores were, at either end."""
     traffic = stage.traffic
 
     def readings():
@@ -98,12 +98,14 @@ def speed(stage, seconds, profile=None):
                 stage.forwarded(), redis_writes(stage))
 
     warm_up(stage)
+    began_near = placement.wait_until_near()
     with profiled(stage, profile) if profile else nullcontext():
         before = readings()
         if traffic.once:
             tally = drive(stage, LONGEST_PASS, stop_after=traffic.callers)
         else:
             tally = drive(stage, seconds * traffic.stretch)
+        far = not (began_near and placement.is_near())
         require(stage.gateway.poll() is None, f"it ended with status {stage.gateway.returncode}")
         gateway, redis, forwarded, writes = (now - then for now, then in zip(readings(), before))
     check_tally(stage, tally, forwarded, writes)
@@ -111,7 +113,8 @@ def speed(stage, seconds, profile=None):
     check_answer(stage, tally)
     scale = 1e6 / tally.answers
     return {"cpu": (gateway + redis) * scale, "gateway": gateway * scale, "redis": redis * scale,
-            "rate": tally.answers / tally.seconds, "p50": tally.p50, "p99": tally.p99, "peak": peak / MIB}
+            "rate": tally.answers / tally.seconds, "p50": tally.p50, "p99": tally.p99, "peak": peak / MIB,
+            "far": far}
 
 
 def idle_connections(stage):

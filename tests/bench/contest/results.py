@@ -31,14 +31,19 @@ def voids(runs):
     return {name: run["void"] for name, rounds in runs.items() for run in rounds if "void" in run}
 
 
+def counted(rounds):
+    """Those whose cores were near each other, if there are any."""
+    return [run for run in rounds if not run.get("far")] or rounds
+
+
 def medians(runs):
-    return {name: {figure: median(run[figure] for run in rounds) for figure in rounds[0]}
+    return {name: {figure: median(run[figure] for run in counted(rounds)) for figure in rounds[0]}
             for name, rounds in runs.items() if name not in voids(runs)}
 
 
 def spread(rounds):
     """From the cheapest round to the dearest, as a share of the median."""
-    costs = [run["cpu"] for run in rounds]
+    costs = [run["cpu"] for run in counted(rounds)]
     return (max(costs) - min(costs)) / median(costs)
 
 

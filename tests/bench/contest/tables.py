@@ -48,5 +48,7 @@ def figures(results):
             for contestant, values in medians(runs).items() if "cpu" in values])
         notes += [f"Void: {labels[contestant]}, in `{name}`: {why}."
                   for contestant, why in voids(runs).items()]
+        notes += [f"Too high: {labels[contestant]}, in `{name}`: the cores were far apart in every round."
+                  for contestant, values in medians(runs).items() if values.get("far")]
     heads = ["Workload", "Gateway", *FIGURES.values(), "spread"]
     return "\n\n".join(filter(None, [table(heads, rows, 2), *notes]))
