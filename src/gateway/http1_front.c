@@ -120,13 +120,13 @@ static void send_body(struct front *front, slice piece, bool last, const struct 
     struct stream *stream = front->client->stream;
     if (http1->chunked && piece.length)
         http1_write_chunk_start(stream_output(stream), piece.length);
-    (last && !http1->chunked && http1->keep_alive ? stream_write : stream_queue)(stream, piece);
+    stream_queue(stream, piece);
     if (http1->chunked) {
         if (piece.length)
             http1_write_chunk_end(stream_output(stream));
         if (last)
             http1_write_last_chunk(stream_output(stream), trailers);
-        (last ? stream_flush : stream_flush_later)(stream);
+        stream_flush_later(stream);
     }
     if (http1->gone_at)
         http1->gone_at = loop_now(front->client->worker->loop) + GONE_AFTER_SILENCE;
