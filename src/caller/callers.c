@@ -254,7 +254,7 @@ void callers_destroy(struct callers *callers)
         drop_sources(callers, true);
         deliver(callers, true);
     } while (!LIST_EMPTY(&callers->sources)); /* a `done` may have asked for more */
-    task_cancel(callers->host.loop, &callers->host.deliver);
+    task_cancel(&callers->host.deliver);
     timer_stop(&callers->follow);
     recent_clear(&callers->recent);
     config_release(callers->config);

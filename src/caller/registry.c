@@ -283,7 +283,7 @@ void registry_destroy(struct registry *registry)
     registry->closing = true;
     registry_link_close(&registry->link);
     for (struct operation *operation; (operation = LIST_FIRST(&registry->deferred));) {
-        task_cancel(registry->loop, &operation->report);
+        task_cancel(&operation->report);
         on_report(&operation->report);
     }
     config_release(registry->config);

@@ -92,7 +92,7 @@ void source_destroy(struct source *source)
     if (source->type->stop)
         source->type->stop(source);
     give_up_all(source, NEVER);
-    task_cancel(source->host->loop, &source->work);
+    task_cancel(&source->work);
     timer_stop(&source->wake);
     timer_stop(&source->patience);
     directory_leave(source->host->directory, source->authority, source->type->clear);

@@ -71,8 +71,10 @@ void exchange_end(struct exchange *exchange)
 {
     exchange->stage = STAGE_ENDED;
     cut_client_off(exchange);
-    if (exchange->orphan_until)
+    if (exchange->orphan_until) {
         LIST_REMOVE(exchange, orphan_link);
+        exchange->worker->load--;
+    }
     exchange->orphan_until = 0;
     upstream_call_cancel(&exchange->call);
     timer_stop(&exchange->timer);
@@ -95,6 +97,7 @@ void exchange_abandon(struct exchange *exchange)
     }
     exchange->orphan_until = loop_now(loop_of(exchange)) + ORPHAN_LIFE;
     LIST_INSERT_HEAD(&exchange->worker->orphans, exchange, orphan_link);
+    exchange->worker->load++; /* leaving must not be a way past max_connections */
     exchange_pace(exchange);
 }
 

@@ -127,7 +127,7 @@ static void detach(struct client *client)
 {
     struct http2_front *http2 = client->state;
     struct http2_stream *stream;
-    task_cancel(client->worker->loop, &http2->flush);
+    task_cancel(&http2->flush);
     LIST_FOREACH (stream, &http2->streams, link) {
         struct exchange *exchange = http2_stream_part(stream);
         if (exchange)

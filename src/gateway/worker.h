@@ -38,7 +38,7 @@ struct worker {
     int64_t drain_deadline;
     struct timer drain_timer, trim_timer;
 
-    _Atomic size_t load; /* connections given to it and not yet closed */
+    _Atomic size_t load; /* connections given to it and not yet closed, and orphans */
     struct stamps stamps;
 };
 

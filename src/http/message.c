@@ -154,6 +154,13 @@ slice http_headers_cookie(const struct http_headers *headers, slice name)
     return SLICE_NONE;
 }
 
+bool http_content_is_encoded(const struct http_headers *headers)
+{
+    slice coding = http_headers_get(headers, HTTP_CONTENT_ENCODING);
+    return (coding.length && !slice_equal_nocase(coding, SLICE("identity"))) ||
+           (headers->repeated & HTTP_FIELD(HTTP_CONTENT_ENCODING));
+}
+
 slice http_headers_media_type(const struct http_headers *headers)
 {
     slice value = http_headers_get(headers, HTTP_CONTENT_TYPE);

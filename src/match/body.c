@@ -53,18 +53,12 @@ static bool may_hide_object(slice body, slice media_type)
     return wide || (declared && memchr(body.data, '{', body.length) && !json_span_parse(body).data);
 }
 
-static bool is_encoded(const struct http_headers *headers)
-{
-    slice encoding = http_headers_get(headers, HTTP_CONTENT_ENCODING);
-    return (encoding.length && !slice_equal_nocase(encoding, SLICE("identity"))) ||
-           (headers->repeated & (HTTP_FIELD(HTTP_CONTENT_ENCODING) | HTTP_FIELD(HTTP_CONTENT_TYPE)));
-}
-
 void search_body(struct search *search, slice body, const struct http_headers *headers)
 {
     slice content_type = http_headers_get(headers, HTTP_CONTENT_TYPE);
     slice media_type = http_headers_media_type(headers);
-    if (is_encoded(headers) || !search_reads_charset(search, content_type))
+    if (http_content_is_encoded(headers) || (headers->repeated & HTTP_FIELD(HTTP_CONTENT_TYPE)) ||
+        !search_reads_charset(search, content_type))
         search->fault = FACTS_BAD_BODY;
 
     struct json_reader reader = json_reader_of(body);

@@ -120,8 +120,8 @@ void dial_cancel(struct dial *dial)
     drop_socket(dial, 0);
     if (dial->result.host) {
         host_doubt(dial->result.host);
-        host_cancel(dial->result.host, &dial->waiter);
+        host_cancel(&dial->waiter);
     }
-    task_cancel(dial->loop, &dial->waiter.task);
+    task_cancel(&dial->waiter.task);
     free(dial);
 }

@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* A turn with fewer reads is a sign that another would find nothing. */
+enum { BUSY_READS = 4, GATHERING_TURNS = 3 };
+#define GATHERING_TIME MILLISECOND
+
 struct post {
     void (*run)(void *argument);
     void *argument;
@@ -49,6 +53,7 @@ struct loop *loop_create(void)
     if (!loop)
         return NULL;
     TAILQ_INIT(&loop->tasks);
+    TAILQ_INIT(&loop->gathering);
     if (pipe2(loop->posts, O_NONBLOCK | O_CLOEXEC) != 0) {
         free(loop);
         return NULL;
@@ -63,12 +68,20 @@ struct loop *loop_create(void)
     return NULL;
 }
 
+static bool run_first(struct task_queue *queue)
+{
+    struct task *task = TAILQ_FIRST(queue);
+    if (!task)
+        return false;
+    task_cancel(task);
+    task->run(task);
+    return true;
+}
+
 void loop_run_tasks(struct loop *loop)
 {
-    for (struct task *task; (task = TAILQ_FIRST(&loop->tasks));) {
-        task_cancel(loop, task);
-        task->run(task);
-    }
+    while (run_first(&loop->tasks) || run_first(&loop->gathering))
+        continue;
 }
 
 void loop_run_posts(struct loop *loop)
@@ -91,13 +104,30 @@ void loop_destroy(struct loop *loop)
     free(loop);
 }
 
+static void take_turn(struct loop *loop, int flags)
+{
+    loop->now = 0;
+    loop->reads = 0;
+    event_base_loop(loop->base, EVLOOP_ONCE | flags);
+    while (run_first(&loop->tasks))
+        continue;
+}
+
+static void gather(struct loop *loop)
+{
+    int64_t deadline = loop_now(loop) + GATHERING_TIME;
+    for (int i = 0; i < GATHERING_TURNS && loop->reads >= BUSY_READS && clock_steady() < deadline; i++)
+        take_turn(loop, EVLOOP_NONBLOCK);
+}
+
 void loop_run_until(struct loop *loop, const bool *done)
 {
     loop_run_tasks(loop);
     loop->running = true;
     while (!*done) {
-        loop->now = 0;
-        event_base_loop(loop->base, EVLOOP_ONCE);
+        take_turn(loop, 0);
+        if (!TAILQ_EMPTY(&loop->gathering))
+            gather(loop);
         loop_run_tasks(loop);
     }
     loop->running = false;
@@ -115,18 +145,27 @@ int64_t loop_now(struct loop *loop)
     return loop->now;
 }
 
-void task_defer(struct loop *loop, struct task *task)
+static void enqueue(struct task_queue *queue, struct task *task)
 {
-    if (task->queued)
+    if (task->queue)
         return;
-    task->queued = true;
-    TAILQ_INSERT_TAIL(&loop->tasks, task, link);
+    task->queue = queue;
+    TAILQ_INSERT_TAIL(queue, task, link);
 }
 
-void task_cancel(struct loop *loop, struct task *task)
+void task_defer(struct loop *loop, struct task *task)
 {
-    if (!task->queued)
-        return;
-    task->queued = false;
-    TAILQ_REMOVE(&loop->tasks, task, link);
+    enqueue(&loop->tasks, task);
+}
+
+void task_gather(struct loop *loop, struct task *task)
+{
+    enqueue(&loop->gathering, task);
+}
+
+void task_cancel(struct task *task)
+{
+    if (task->queue)
+        TAILQ_REMOVE(task->queue, task, link);
+    task->queue = NULL;
 }

@@ -9,10 +9,13 @@ enum {
     DECRYPTED_SIZE = READ_SIZE + 32 * 1024,
 };
 
+TAILQ_HEAD(task_queue, task);
+
 struct loop {
     struct event_base *base;
-    TAILQ_HEAD(, task) tasks;
-    int64_t now; /* 0 until someone asks in this turn */
+    struct task_queue tasks, gathering;
+    size_t reads; /* of sockets, in this turn */
+    int64_t now;  /* 0 until someone asks in this turn */
     bool running;
     size_t backlog; /* bytes held for slow peers */
     int posts[2];   /* a pipe */

@@ -56,7 +56,7 @@ static void wake_waiters(struct host *host)
 {
     timer_stop(&host->patience);
     for (struct host_waiter *waiter; (waiter = LIST_FIRST(&host->waiters));) {
-        host_cancel(host, waiter);
+        host_cancel(waiter);
         task_defer(host->resolver->loop, &waiter->task);
     }
 }
@@ -212,12 +212,12 @@ void host_await(struct host *host, struct host_waiter *waiter)
         timer_set(&host->patience, host->asked_at + STALE_PATIENCE - loop_now(loop));
 }
 
-void host_cancel(struct host *host, struct host_waiter *waiter)
+void host_cancel(struct host_waiter *waiter)
 {
     if (waiter->waiting)
         LIST_REMOVE(waiter, link);
     waiter->waiting = false;
-    task_cancel(host->resolver->loop, &waiter->task);
+    task_cancel(&waiter->task);
 }
 
 size_t host_addresses(struct host *host, struct ip addresses[static HOST_MAX_ADDRESSES])

@@ -23,7 +23,7 @@ MUST_USE struct host *resolver_host(struct loop *loop, const char *name);
 
 /* Runs the waiter's task once the addresses are fresh, or are as good as they will get. */
 void host_await(struct host *host, struct host_waiter *waiter);
-void host_cancel(struct host *host, struct host_waiter *waiter);
+void host_cancel(struct host_waiter *waiter);
 
 /* IPv4 first; each call starts one further along. Returns how many. */
 size_t host_addresses(struct host *host, struct ip addresses[static HOST_MAX_ADDRESSES]);

@@ -271,6 +271,7 @@ static void decrypt(struct stream *stream, slice incoming)
 /* Returns whether there were bytes. */
 static bool receive(struct stream *stream)
 {
+    stream->loop->reads++;
     size_t size = stream->loop->backlog < LARGE_BACKLOG ? READ_SIZE : SMALL_READ;
     ssize_t count = syscall(SYS_recvfrom, stream->fd, stream->loop->received, size, 0, NULL, NULL);
     if (count > 0)

@@ -13,13 +13,6 @@ bool answer_is_events(const struct http_response *response)
     return slice_equal_nocase(http_headers_media_type(&response->headers), SLICE("text/event-stream"));
 }
 
-bool content_is_encoded(const struct http_headers *headers)
-{
-    slice coding = http_headers_get(headers, HTTP_CONTENT_ENCODING);
-    return (coding.length && !slice_equal_nocase(coding, SLICE("identity"))) ||
-           (headers->repeated & HTTP_FIELD(HTTP_CONTENT_ENCODING));
-}
-
 bool media_type_is_json(slice type)
 {
     slice suffix = type;
@@ -35,7 +28,7 @@ bool answer_is_json(const struct http_response *response)
 bool answer_is_readable(const struct http_response *response)
 {
     static struct log_gate gate;
-    if (!content_is_encoded(&response->headers))
+    if (!http_content_is_encoded(&response->headers))
         return true;
     if (log_gate_pass(&gate, MINUTE))
         log_warn(

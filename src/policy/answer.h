@@ -3,7 +3,6 @@
 
 #include "catraca/http/message.h"
 
-bool content_is_encoded(const struct http_headers *headers);
 bool media_type_is_json(slice type);
 
 bool answer_succeeded(const struct http_response *response);

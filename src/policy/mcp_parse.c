@@ -131,7 +131,7 @@ static bool names_other_charset(slice content_type)
 bool mcp_is_plain(const struct http_headers *headers)
 {
     slice type = http_headers_media_type(headers);
-    return !content_is_encoded(headers) && !(headers->repeated & HTTP_FIELD(HTTP_CONTENT_TYPE)) &&
+    return !http_content_is_encoded(headers) && !(headers->repeated & HTTP_FIELD(HTTP_CONTENT_TYPE)) &&
            !names_other_charset(http_headers_get(headers, HTTP_CONTENT_TYPE)) &&
            (!type.length || media_type_is_json(type) || slice_equal_nocase(type, SLICE("text/plain")));
 }

@@ -386,7 +386,7 @@ void redis_destroy(struct redis *redis)
         give_up(call, NULL);
     }
     slot_map_close(&redis->map);
-    task_cancel(redis->map.loop, &redis->review);
+    task_cancel(&redis->review);
     timer_stop(&redis->next_review);
     for (struct redis_script *script; (script = SLIST_FIRST(&redis->scripts));) {
         SLIST_REMOVE_HEAD(&redis->scripts, link);

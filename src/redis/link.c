@@ -128,7 +128,7 @@ void link_close(struct link *link)
     link->stream = NULL;
     redisReaderFree(link->reader);
     link->reader = NULL;
-    task_cancel(link->loop, &link->flush);
+    task_cancel(&link->flush);
     timer_stop(&link->silence);
     for (struct link_request *request; (request = STAILQ_FIRST(&link->requests));) {
         STAILQ_REMOVE_HEAD(&link->requests, next);

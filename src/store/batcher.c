@@ -113,7 +113,7 @@ static struct batch *start_batch(struct batcher *batcher, unsigned slot, int64_t
     *batch = (struct batch){.batcher = batcher, .slot = slot, .wait = wait};
     STAILQ_INIT(&batch->calls);
     STAILQ_INSERT_TAIL(&batcher->unsent, batch, link);
-    task_defer(batcher->owner->loop, &batcher->flush);
+    task_gather(batcher->owner->loop, &batcher->flush);
     return batcher->filling[slot] = batch;
 }
 
@@ -183,7 +183,7 @@ struct batcher *batcher_create(struct batcher_owner *owner)
 
 void batcher_destroy(struct batcher *batcher)
 {
-    task_cancel(batcher->owner->loop, &batcher->flush);
+    task_cancel(&batcher->flush);
     if (batcher->redis)
         redis_destroy(batcher->redis);
     for (struct batch *batch; (batch = take_unsent(batcher));)

@@ -177,7 +177,7 @@ void store_destroy(struct store *store)
         batcher_destroy(batcher);
     while (!STAILQ_EMPTY(&store->here))
         run_here(&store->run_here);
-    task_cancel(store->loop, &store->run_here);
+    task_cancel(&store->run_here);
     timer_stop(&store->tick);
     leases_free(&store->leases);
     free(store);

@@ -91,7 +91,8 @@ def main(binary="build/release/catraca", *shapes):
         conf = Path(folder) / "catraca.yaml"
         for shape in shapes or SHAPES:
             for size in SIZES:
-                conf.write_text(json.dumps(settings | SHAPES[shape](range(size, 0, -1), conf.parent), indent=1))
+                sections = SHAPES[shape](range(size, 0, -1), conf.parent)
+                conf.write_text(json.dumps(settings | sections, indent=1))
                 idle, busy = instructions(binary, conf, 0), instructions(binary, conf, REQUESTS)
                 print(f"{shape:22}{size:8}{idle:14,}{(busy - idle) // REQUESTS:11,}", flush=True)
 

@@ -135,6 +135,20 @@ def test_a_stream_is_read_to_its_end_when_the_client_leaves(gateway, origin, red
 
 
 @pytest.mark.once
+def test_an_answer_that_is_read_on_counts_as_a_connection(gateway, raw_origin, redis):
+    gw = gateway(TOKENS + "max_connections: 1")
+    client = gw.connect().send("GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+    upstream = raw_origin.accept()
+    upstream.send(CHUNKED_EVENTS + chunk(event({"text": "hi"})))
+    client.read_until("hi")
+    client.reset()
+    waiting = gw.connect().send("malformed\r\n\r\n")
+    assert waiting.is_quiet(0.5)
+    upstream.send(chunk(""))
+    assert waiting.read_response().status == 400
+
+
+@pytest.mark.once
 @pytest.mark.parametrize("trick", ["stalls", "leaves", "sends a bad chunk"])
 def test_a_client_cannot_cut_its_answer_off_before_the_cost(gateway, raw_origin, redis, trick):
     gw = gateway(TOKENS + ("timeouts: {body: 100ms}" if trick == "stalls" else ""))

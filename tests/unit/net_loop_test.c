@@ -70,7 +70,7 @@ static void defer_other(struct actor *actor)
 
 static void cancel_other(struct actor *actor)
 {
-    task_cancel(loop, &actor->other->task);
+    task_cancel(&actor->other->task);
 }
 
 static void tasks_run_once_in_the_order_first_asked(void **state)
@@ -93,8 +93,21 @@ static void a_task_may_queue_or_cancel_another(void **state)
     c->then = defer_other, c->other = end;
     for (size_t i = 0; i < 3; i++)
         task_defer(loop, &actors[i].task);
-    task_cancel(loop, &end->task);
+    task_cancel(&end->task);
     assert_runs("ac.");
+}
+
+static void a_gathering_task_follows_the_others_and_needs_no_event(void **state)
+{
+    (void)state;
+    begin();
+    task_gather(loop, &end->task);
+    task_gather(loop, &c->task);
+    task_cancel(&c->task);
+    a->then = defer_other;
+    a->other = b;
+    task_defer(loop, &a->task);
+    assert_runs("ab.");
 }
 
 static void destroying_a_loop_runs_what_was_left(void **state)
@@ -224,6 +237,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tasks_run_once_in_the_order_first_asked),
         cmocka_unit_test(a_task_may_queue_or_cancel_another),
+        cmocka_unit_test(a_gathering_task_follows_the_others_and_needs_no_event),
         cmocka_unit_test(destroying_a_loop_runs_what_was_left),
         cmocka_unit_test(posts_from_another_thread_wake_the_loop_in_order),
         cmocka_unit_test(a_timer_that_is_put_off_expires_once_and_not_early),

@@ -112,6 +112,9 @@ void http_headers_remove_named(struct http_headers *headers, slice name);
 /* The first cookie of this name in any Cookie header, or SLICE_NONE. */
 slice http_headers_cookie(const struct http_headers *headers, slice name);
 
+/* Whether Content-Encoding might mean anything but `identity`. */
+bool http_content_is_encoded(const struct http_headers *headers);
+
 /* Content-Type without its parameters. */
 slice http_headers_media_type(const struct http_headers *headers);
 

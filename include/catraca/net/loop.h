@@ -36,13 +36,18 @@ MUST_USE bool loop_post(struct loop *loop, void (*run)(void *argument), void *ar
 struct task {
     void (*run)(struct task *task);
     TAILQ_ENTRY(task) link;
-    bool queued;
+    struct task_queue *queue; /* the one that it is in, or NULL */
 };
 
 /* Runs the task after this turn's other events, before the loop next waits. Once, however often it is asked.
  */
 void task_defer(struct loop *loop, struct task *task);
-void task_cancel(struct loop *loop, struct task *task);
+
+/* The same, for work that is cheaper in bulk. While sockets keep coming ready, the loop first reads them, for
+ * a few more turns within a millisecond. It never sleeps on such a task. */
+void task_gather(struct loop *loop, struct task *task);
+
+void task_cancel(struct task *task);
 
 /* A one-shot timer that costs one store to put off. Embed it; stop it before its memory goes. */
 struct timer {
