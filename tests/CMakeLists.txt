@@ -15,6 +15,11 @@ if(CATRACA_TESTS)
         target_link_libraries(${name} PRIVATE test_support)
         add_test(NAME ${name} COMMAND ${name})
     endforeach()
+
+    add_executable(catraca_starved ${PROJECT_SOURCE_DIR}/src/cli/main.c e2e/harness/starve.c)
+    target_compile_definitions(catraca_starved PRIVATE CATRACA_VERSION="${PROJECT_VERSION}")
+    target_link_libraries(catraca_starved PRIVATE catraca_all)
+    target_link_options(catraca_starved PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc)
 endif()
 
 if(CATRACA_FUZZ)

@@ -1,8 +1,11 @@
 /* The token registry over HTTP. The registry does the validating, as it does for `catraca token`. */
 #include "operations.h"
 
+#include "catraca/base/json_load.h"
 #include "catraca/base/json_span.h"
 #include "catraca/base/log.h"
+
+#include <errno.h>
 
 static void on_result(void *context, const struct registry_result *result)
 {
@@ -45,8 +48,10 @@ static json_t *read_body(struct call *call)
     json_error_t error;
     slice mark = SLICE(UTF8_BOM);
     slice text = slice_skip(call->body, slice_starts_with(call->body, mark) ? mark.length : 0);
-    json_t *body = json_loadb(text.data, text.length, JSON_REJECT_DUPLICATES, &error);
-    if (!body) {
+    json_t *body = json_load_slice(text, JSON_REJECT_DUPLICATES, &error);
+    if (!body && errno == ENOMEM) {
+        answer_problem(call, 503, SLICE("out of memory"));
+    } else if (!body) {
         struct buffer detail = {0};
         buffer_add_format(&detail, "the body is not JSON: line %d, column %d: %s", error.line, error.column,
                           error.text);

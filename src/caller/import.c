@@ -1,6 +1,7 @@
 /* An import reads its lines, compares them with the registry, checks the caps, and only then writes. */
 #include "registry_script.h"
 
+#include "catraca/base/json_load.h"
 #include "catraca/base/json_span.h"
 
 #include <inttypes.h>
@@ -64,7 +65,7 @@ static json_t *parse_line(slice text, char *problem)
     else if (text.data[0] != '{' || text.length == 1)
         problem_say(problem,
                     "each line must be one whole JSON object (JSON Lines); `jq -c '.[]'` splits a list");
-    else if (!(line = json_loadb(text.data, text.length, JSON_REJECT_DUPLICATES, &error))) {
+    else if (!(line = json_load_slice(text, JSON_REJECT_DUPLICATES, &error))) {
         const char *quote = strstr(error.text, " near "); /* what follows may be a token */
         problem_say(problem, "not valid JSON in UTF-8, at column %d: %.*s", error.column,
                     (int)(quote ? quote - error.text : JSON_ERROR_TEXT_LENGTH), error.text);

@@ -1,5 +1,8 @@
 #include "jwt.h"
 
+#include "catraca/base/json_load.h"
+
+#include <errno.h>
 #include <sodium.h>
 
 /* Strict, down to the spare bits of the last character: a signature has one spelling. */
@@ -15,7 +18,7 @@ static json_t *decode_json(slice text)
     size_t length;
     if (!decode(text, bytes, sizeof bytes, &length))
         return NULL;
-    return json_loadb((const char *)bytes, length, JSON_REJECT_DUPLICATES, NULL);
+    return json_load_slice((slice){(const char *)bytes, length}, JSON_REJECT_DUPLICATES, NULL);
 }
 
 bool jwt_parse(slice text, struct jwt *jwt)
@@ -23,6 +26,7 @@ bool jwt_parse(slice text, struct jwt *jwt)
     struct signature *signature = &jwt->signature;
     slice rest = text, header = slice_cut(&rest, '.'), claims = slice_cut(&rest, '.');
     jwt->header = jwt->claims = NULL;
+    errno = 0;
     if (!decode(rest, signature->bytes, sizeof signature->bytes, &signature->length) ||
         !(jwt->header = decode_json(header)))
         return false;

@@ -9,7 +9,8 @@ struct jwt {
     struct signature signature;
 };
 
-/* False unless it is well formed, with an algorithm that we know. jwt_free follows either way. */
+/* False unless it is well formed, with an algorithm that we know; errno is then ENOMEM if it could not tell.
+ * jwt_free follows either way. */
 MUST_USE bool jwt_parse(slice text, struct jwt *jwt);
 void jwt_free(struct jwt *jwt);
 

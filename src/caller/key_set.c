@@ -2,6 +2,7 @@
  * for every token, and it has no EdDSA. */
 #include "key_set.h"
 
+#include "catraca/base/json_load.h"
 #include "catraca/base/json_span.h"
 
 #include <jose/b64.h>
@@ -121,7 +122,7 @@ struct key_set *key_set_parse(slice text, bool is_private)
 {
     if (slice_starts_with(text, SLICE(UTF8_BOM)))
         text = slice_skip(text, strlen(UTF8_BOM));
-    return key_set_from_json(json_loadb(text.data, text.length, 0, NULL), is_private);
+    return key_set_from_json(json_load_slice(text, 0, NULL), is_private);
 }
 
 struct key_set *key_set_retain(struct key_set *set)

@@ -4,6 +4,7 @@
 #include "source.h"
 
 #include "catraca/base/buffer.h"
+#include "catraca/base/json_load.h"
 #include "catraca/base/log.h"
 
 #include <event2/http.h>
@@ -80,7 +81,7 @@ static void on_answer(void *context, int status, slice body)
 {
     struct seat *seat = context;
     struct source *source = seat->source;
-    json_t *answer = status == 200 ? json_loadb(body.data, body.length, JSON_REJECT_DUPLICATES, NULL) : NULL;
+    json_t *answer = status == 200 ? json_load_slice(body, JSON_REJECT_DUPLICATES, NULL) : NULL;
     struct verdict *verdict = NULL;
     if (json_is_boolean(json_object_get(answer, "active"))) {
         health_of(source)->failures = 0;

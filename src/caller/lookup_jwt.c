@@ -216,7 +216,10 @@ static void work(struct source *source)
     for (struct caller_query *query; (query = source_take(source, false));) {
         struct jwt jwt;
         /* The kind's prefix stays on: it is usually `eyJ`, the start of the token itself. */
-        if (jwt_parse(query->credential, &jwt) && jwt_claims_fit(&jwt, &query->kind->jwt, clock_wall()))
+        bool parsed = jwt_parse(query->credential, &jwt);
+        if (!parsed && errno == ENOMEM)
+            source_answer(query, NULL);
+        else if (parsed && jwt_claims_fit(&jwt, &query->kind->jwt, clock_wall()))
             check_signature(self, query, &jwt);
         else
             answer_invalid(query);

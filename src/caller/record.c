@@ -2,6 +2,8 @@
 
 #include "moment.h"
 
+#include "catraca/base/json_load.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <sodium.h>
@@ -430,7 +432,7 @@ static bool holds_moment(const json_t *record, const char *name)
 
 json_t *record_decode(slice text)
 {
-    json_t *record = text.data ? json_loadb(text.data, text.length, 0, NULL) : NULL;
+    json_t *record = text.data ? json_load_slice(text, 0, NULL) : NULL;
     json_t *attributes = json_object_get(record, "attributes");
     if (record_text(record, "id").length == CALLER_ID_LENGTH && record_text(record, "sha256").length &&
         record_text(record, "kind").length && record_text(record, "user").length &&

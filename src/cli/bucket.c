@@ -1,4 +1,5 @@
 /* `catraca usage` and `catraca reset`: one call to the admin API of the gateway that a conf describes. */
+#include "catraca/base/json_load.h"
 #include "catraca/cli/commands.h"
 #include "catraca/upstream/fetch.h"
 
@@ -125,7 +126,7 @@ static void on_answer(void *context, int status, slice body)
 {
     struct order *order = context;
     const char *address = order->config->admin.listen->text.data;
-    json_t *answer = status ? json_loadb(body.data, body.length, 0, NULL) : NULL;
+    json_t *answer = status ? json_load_slice(body, 0, NULL) : NULL;
     const char *detail = json_string_value(json_object_get(answer, "detail"));
     if (!status)
         order->status =

@@ -1,5 +1,6 @@
 #include "document.h"
 
+#include "catraca/base/json_load.h"
 #include "catraca/base/json_span.h"
 
 struct parse {
@@ -275,8 +276,8 @@ struct node *document_from_json(struct loader *loader, const char *file, slice t
         text = slice_skip(text, 3);
     json_error_t error;
     json_decref(loader->json);
-    loader->json = json_loadb(text.data, text.length,
-                              JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
+    loader->json =
+        json_load_slice(text, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
     if (loader->json)
         return node_from_json(loader, (struct place){.file = file}, loader->json);
     char *excerpt = strstr(error.text, " near "); /* a key set may hold secrets */

@@ -10,7 +10,7 @@
 #define ORPHAN_LIFE (10 * MINUTE)
 
 /* An upload is hardly moving when it has run this long, at fewer bytes a second than this. */
-#define DAWDLING_AFTER (5 * SECOND)
+#define DAWDLING_AFTER (3 * SECOND)
 enum { DAWDLING_PACE = 1024 };
 
 enum { ADMISSION_BUFFER = 16 * 1024 }; /* of a body, read before it is known to be wanted */

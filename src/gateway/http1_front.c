@@ -231,7 +231,10 @@ static bool read_body(struct http1_front *http1, slice *input)
         exchange_receive(exchange, piece, progress == HTTP1_DONE);
     } else {
         http1->keep_alive = http1->wants_close = false;
-        exchange_fail(exchange, progress == HTTP1_TOO_LARGE ? 431 : 400, SLICE("bad_chunks"));
+        if (exchange->trailers.failed)
+            exchange_fail_for_memory(exchange);
+        else
+            exchange_fail(exchange, progress == HTTP1_TOO_LARGE ? 431 : 400, SLICE("bad_chunks"));
     }
     return true;
 }

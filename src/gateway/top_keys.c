@@ -4,6 +4,7 @@
 
 #include "catraca/base/clock.h"
 #include "catraca/base/counter.h"
+#include "catraca/base/json_load.h"
 #include "catraca/base/json_write.h"
 #include "catraca/gateway/monitor_readings.h"
 
@@ -204,7 +205,7 @@ static json_t *key_to_json(const struct top_key *key, const struct limit *limit)
         json_write_string(&text, value);
     }
     buffer_add(&text, SLICE("}"));
-    json_t *json = text.failed ? NULL : json_loadb(text.data, buffer_length(&text), JSON_ALLOW_NUL, NULL);
+    json_t *json = text.failed ? NULL : json_load_slice(buffer_contents(&text), JSON_ALLOW_NUL, NULL);
     buffer_free(&text);
     return json;
 }

@@ -73,6 +73,7 @@ static enum http1_progress take_trailers(struct http1_body *body, slice *input, 
         return progress;
     if (body->scanned > 2) {
         slice lines = arena_copy(trailers->arena, slice_first(*input, body->scanned));
+        trailers->failed |= !lines.data;
         progress = lines.data ? http1_parse_fields(lines, trailers) : HTTP1_TOO_LARGE;
         if (progress != HTTP1_DONE || trailers->failed)
             return trailers->failed ? HTTP1_TOO_LARGE : progress;

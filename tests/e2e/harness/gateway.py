@@ -39,6 +39,7 @@ class Gateway(Client):
         directory.mkdir()
         self.directory = directory
         self.env = {"LISTEN": self.address} | env
+        self.binary = BINARY
         self.process = None
         self.conf_path = directory / "catraca.yaml"
         self._log = directory / "stderr"
@@ -86,7 +87,7 @@ class Gateway(Client):
     def start(self, *args, wait=True, **popen_options):
         """Runs `catraca run -c FILE`, or `catraca run ARGS`. It may be started again once it has stopped."""
         started = len(self.log_lines(" info ready"))
-        command = [BINARY, "run", *map(str, args or ("-c", self.conf_path))]
+        command = [self.binary, "run", *map(str, args or ("-c", self.conf_path))]
         with self._log.open("a") as log, self._stdout.open("a") as stdout:
             options = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": log, "cwd": self.directory}
             self.process = subprocess.Popen(command, env=environment(self.env), **options | popen_options)
