@@ -1,0 +1,176 @@
+"""Whatever a crowd does, well-behaved callers are served and memory is bounded. tests/stress runs these."""
+
+import resource
+import subprocess
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import jwt
+import pytest
+
+from harness import Client, Reply, wait_until
+from harness.callers import identity
+from harness.limits import import_tokens
+
+MIB = 1 << 20
+MEMORY_CAP = 512 * MIB
+CROWD, PLACES = 3000, 1000
+UPLOAD = "POST /upload HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000\r\n\r\n"
+WRK_SCRIPT = """
+local sent = 0
+function request()
+  sent = sent + 1
+  return "GET /flood HTTP/1.1\\r\\nHost: a\\r\\nAuthorization: Bearer " .. sent .. "-%s\\r\\n\\r\\n"
+end
+function done(summary) print(summary.requests) end
+"""
+
+
+@pytest.fixture
+def capped(gateway):
+    """Starts a gateway whose allocations fail past MEMORY_CAP."""
+    def start(conf, env=None):
+        gw = gateway(conf, env)
+        resource.prlimit(gw.process.pid, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+        return gw
+
+    return start
+
+
+def peak_mib(gw):
+    peak = int(Path(f"/proc/{gw.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    print(f"peak: {peak:.0f} MiB")
+    return peak
+
+
+@contextmanager
+def well_behaved(gw, **options):
+    """Meanwhile, one caller keeps its connection and another makes new ones. Each request must pass."""
+    stopping, outcomes = threading.Event(), {False: [], True: []}
+
+    def call(reconnects):
+        client = Client(gw.port)
+        while not stopping.wait(0.05):
+            start = time.monotonic()
+            try:
+                outcome = client.get("/good", **options).status
+            except Exception as error:
+                outcome = repr(error)
+            outcomes[reconnects].append((outcome, time.monotonic() - start))
+            if reconnects:
+                client.disconnect()
+        client.disconnect()
+
+    def wait_for_more():
+        goals = [(seen, len(seen) + 3) for seen in outcomes.values()]
+        wait_until(lambda: all(len(seen) >= goal for seen, goal in goals), "the good callers", 60)
+
+    threads = [threading.Thread(target=call, args=[reconnects]) for reconnects in outcomes]
+    for thread in threads:
+        thread.start()
+    try:
+        wait_for_more()
+        yield
+        wait_for_more()
+    finally:
+        stopping.set()
+        for thread in threads:
+            thread.join()
+    print("\nlongest waits, kept and new connection:",
+          *(f"{max(wait for _, wait in seen):.2f} s" for seen in outcomes.values()))
+    assert {outcome for seen in outcomes.values() for outcome, _ in seen} == {200}
+
+
+def dribble(wires, seconds):
+    for _ in range(seconds):
+        time.sleep(1)
+        for wire in wires:
+            with suppress(OSError):
+                wire.send("a")
+
+
+def flood(gw, tmp_path, count):
+    """Sends at least `count` requests, each with a token of its own."""
+    script = tmp_path / "flood.lua"
+    while count > 0:
+        script.write_text(WRK_SCRIPT % count)
+        output = subprocess.check_output(["wrk", "-t1", "-c64", "-d3", "-s", script, gw.url], text=True)
+        assert "Socket errors" not in output, output
+        count -= int(output.split()[-1])
+
+
+@pytest.mark.parametrize("opening", ["", "GET / HTTP/1.1\r\nHost: a\r\nX: " + "a" * 8000, UPLOAD],
+                         ids=["silent", "heads", "bodies"])
+def test_slow_senders_past_max_connections(capped, opening):
+    gw = capped(f"max_connections: {PLACES}")
+    with well_behaved(gw):
+        wires = [gw.connect().send(opening) for _ in range(CROWD)]
+        dribble(wires if opening else [], 12)
+    assert peak_mib(gw) < 64
+
+
+def test_slow_readers(capped, origin):
+    origin.on("/large", lambda _: Reply(body=[bytes(MIB)] * 100))
+    gw = capped("max_connections: 300")
+    with well_behaved(gw):
+        for _ in range(500):
+            gw.connect().send("GET /large HTTP/1.1\r\nHost: a\r\n\r\n")
+        wait_until(lambda: sum(request.path == "/large" for request in origin.requests) == 500, timeout=60)
+    assert peak_mib(gw) < 64
+
+
+@pytest.mark.parametrize("opening", ["", UPLOAD], ids=["silent", "bodies"])
+def test_a_crowd_that_takes_every_descriptor(gateway, opening):
+    gw = gateway(start=False)
+    gw.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512)))
+    with well_behaved(gw):
+        wires = [gw.connect().send(opening) for _ in range(600)]
+        dribble(wires if opening else [], 12)
+    assert peak_mib(gw) < 32
+
+
+def test_three_million_keys_in_memory(capped, gateway, tmp_path):
+    quick_upstream = gateway("workers: 1\nlimits: {all: {rate: 1/day}}")
+    gw = capped(f"""
+        callers: {{token: {{from: bearer, lookup: none}}}}
+        routes: [{{path: /flood, upstream: "{quick_upstream.url}"}}]
+        limits:
+          token: {{key: caller.id, rate: 5/90d, overrides: [{{when: {{path: /good}}, rate: 1000/s}}]}}
+    """)
+    assert gw.statuses(6, token="offender") == [200] * 5 + [429]
+    with well_behaved(gw, token="good"):
+        flood(gw, tmp_path, 3_000_000)
+    assert [gw.get(token=token).status for token in ("offender", "newcomer")] == [429, 200]
+    assert peak_mib(gw) < 128
+
+
+@pytest.mark.parametrize("lookup", [
+    "registry", "jwt, jwt: {secret: " + "s" * 32 + "}",
+    "introspection, introspection: {url: '${UPSTREAM_URL}/introspect'}"], ids=lambda text: text.split(",")[0])
+def test_a_flood_of_invalid_tokens(capped, origin, redis, tmp_path, lookup):
+    old, new = (jwt.encode({"sub": user}, "s" * 32) for user in ("ana", "bia"))
+    users = {old: "ana", new: "bia"}
+
+    def introspect(request):
+        user = users.get(request.body.decode().split("&")[0].removeprefix("token="))
+        return Reply(json={"active": bool(user), "sub": user})
+
+    origin.on("/introspect", introspect)
+    gw = capped(f"""
+        store: {{url: "${{REDIS_URL}}", timeout: 5s}}
+        callers: {{token: {{from: bearer, lookup: {lookup}}}}}
+        routes: [{{require_caller: true}}]
+        limits: {{token: {{key: caller.id, rate: 1000/s}}}}
+    """)
+    if lookup == "registry":
+        import_tokens(gw, ({"token": token, "user": user} for token, user in users.items()))
+    newcomer = threading.Timer(1.5, lambda: gw.get("/new", token=new, source="127.0.0.2"))
+    with well_behaved(gw, token=old):
+        newcomer.start()
+        flood(gw, tmp_path, 1000 if "introspection" in lookup else 1_000_000)
+    newcomer.join()
+    passed = {(request.path, identity(request)["user"]) for request in origin.requests if request.method == "GET"}
+    assert passed == {("/good", "ana"), ("/new", "bia")}
+    assert redis.client.dbsize() < 10 and peak_mib(gw) < 32
