@@ -149,7 +149,9 @@ static bool obtain_sockets(struct listener *listener, const struct listen_addres
         log_error("cannot listen on %s: %s", listener->text, strerror(error));
         return false;
     }
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)); /* connections inherit it */
+    /* Connections inherit both. Without the second, one large answer queues megabytes while the others wait. */
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){256 * 1024}, sizeof(int));
     getsockname(fd, &address.any, &address.length);
     describe(listener, &address);
     address = offer_address(listener);
