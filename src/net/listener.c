@@ -149,7 +149,7 @@ static bool obtain_sockets(struct listener *listener, const struct listen_addres
         log_error("cannot listen on %s: %s", listener->text, strerror(error));
         return false;
     }
-    /* Connections inherit both. Without the second, one large answer queues megabytes while the others wait. */
+    /* Connections inherit both. Without the second, a large answer queues megabytes while others wait. */
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){256 * 1024}, sizeof(int));
     getsockname(fd, &address.any, &address.length);
