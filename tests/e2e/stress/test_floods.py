@@ -171,6 +171,6 @@ def test_a_flood_of_invalid_tokens(capped, origin, redis, tmp_path, lookup):
         newcomer.start()
         flood(gw, tmp_path, 1000 if "introspection" in lookup else 1_000_000)
     newcomer.join()
-    passed = {(request.path, identity(request)["user"]) for request in origin.requests if request.method == "GET"}
+    passed = {(seen.path, identity(seen)["user"]) for seen in origin.requests if seen.method == "GET"}
     assert passed == {("/good", "ana"), ("/new", "bia")}
     assert redis.client.dbsize() < 10 and peak_mib(gw) < 32

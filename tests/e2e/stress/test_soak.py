@@ -61,7 +61,8 @@ class Upstream:
         origin.on("/write", self._note)
         origin.on("/slow", lambda _: self._dwell(origin))
         origin.on("/large", Reply(body=bytes(1 << 20)))
-        origin.on("/chat", Reply(headers=EVENTS, body=[event({"text": "x" * 100})] * 5 + [event({"units": 7})]))
+        chat = [event({"text": "x" * 100})] * 5 + [event({"units": 7})]
+        origin.on("/chat", Reply(headers=EVENTS, body=chat))
         origin.on("/mcp", server())
 
     def kill(self):
@@ -154,7 +155,8 @@ def test_no_limit_is_exceeded_and_memory_stays_flat(gateway, origins, redis_serv
     redis = redis_servers("--appendonly", "yes", "--appendfsync", "no")
     arrivals, stays = defaultdict(list), []
     upstreams = [Upstream(origins, arrivals, stays) for _ in range(2)]
-    env = {"REDIS_URL": redis.url, "FIRST_URL": upstreams[0].origin.url, "SECOND_URL": upstreams[1].origin.url}
+    env = {"REDIS_URL": redis.url, "FIRST_URL": upstreams[0].origin.url,
+           "SECOND_URL": upstreams[1].origin.url}
     gateways = [gateway(CONF, env, transport=transport) for transport in ("h2-tls", "h1", "h1-tls")]
     import_tokens(gateways[0], ({"token": f"token{n}", "user": f"user{n}", "attributes": {"company": n % 2}}
                                 for n in range(USERS)))
