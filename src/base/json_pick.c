@@ -235,6 +235,8 @@ void json_picker_read(struct json_picker *picker, slice piece)
 
 slice json_picker_barren_start(const struct json_picker *picker, slice text)
 {
+    if (!text.data)
+        return text;
     const char *end = text.data + text.length;
     for (size_t i = 0; i < picker->pick_count; i++) {
         slice clue = picker->picks[i].clue;

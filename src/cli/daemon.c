@@ -183,9 +183,12 @@ static bool start(struct daemon *daemon)
     int *sockets = calloc(config->listen_count, sizeof *sockets);
     daemon->listeners = calloc(config->listen_count, sizeof(struct listener *));
     daemon->memory = store_memory_create(&config->store);
-    if (!sockets || !daemon->listeners || !daemon->memory)
+    if (!sockets || !daemon->listeners || !daemon->memory) {
         log_error("out of memory");
-    else if ((daemon->monitor = monitor_create(config)) && open_listeners(daemon, sockets))
+        free(sockets);
+        return false;
+    }
+    if ((daemon->monitor = monitor_create(config)) && open_listeners(daemon, sockets))
         daemon->gateway = gateway_start(&(struct gateway_plan){
             daemon->loop, config, sockets, workers, max_connections, daemon->monitor, daemon->memory});
     free(sockets);

@@ -57,7 +57,8 @@ static int settle_host(struct http_request *request)
     else if (header.data && !slice_equal_nocase(header, request->host))
         return 400;
     http_headers_remove(&request->headers, HTTP_FIELD(HTTP_HOST));
-    return (!request->host.data && request->version > 10) || !is_host(request->host) ? 400 : 0;
+    bool valid = request->host.data ? is_host(request->host) : request->version <= 10;
+    return valid ? 0 : 400;
 }
 
 static int settle_target(struct http_request *request)

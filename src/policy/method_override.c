@@ -48,21 +48,25 @@ static void append(struct decision *decision, const struct decision *from, size_
 /* Keeps file order. A bucket that both would charge is charged once, on the stricter terms. */
 static void merge(struct decision *merged, const struct decision *sent, const struct decision *named)
 {
-    for (size_t i = 0, j = 0; i < sent->count || j < named->count;) {
-        const struct charge *a = i < sent->count ? &sent->charges[i] : NULL;
-        const struct charge *b = j < named->count ? &named->charges[j] : NULL;
-        if (a && b && charges_share_bucket(a, b)) {
+    size_t i = 0, j = 0;
+    while (i < sent->count && j < named->count) {
+        const struct charge *a = &sent->charges[i], *b = &named->charges[j];
+        if (charges_share_bucket(a, b)) {
             bool dearer = named->standings[j].cost > sent->standings[i].cost;
             append(merged, dearer ? named : sent, dearer ? j : i);
             merged->charges[merged->count - 1].rate = b->rate.burst < a->rate.burst ? b->rate : a->rate;
             i++;
             j++;
-        } else if (a && (!b || a->limit->index <= b->limit->index)) {
+        } else if (a->limit->index <= b->limit->index) {
             append(merged, sent, i++);
         } else {
             append(merged, named, j++);
         }
     }
+    while (i < sent->count)
+        append(merged, sent, i++);
+    while (j < named->count)
+        append(merged, named, j++);
 }
 
 /* The request as an upstream that obeys would see it, not yet routed. NULL when memory is out. */

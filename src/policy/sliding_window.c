@@ -4,7 +4,7 @@
 /* How long until a `tally` that fades out in `left` weighs no more than `room`. */
 static int64_t time_to_fade(int64_t tally, int64_t left, int64_t room, int64_t period)
 {
-    return divide_up((wide)tally * left - (wide)room * period, tally);
+    return tally ? divide_up((wide)tally * left - (wide)room * period, tally) : 0;
 }
 
 struct measure sliding_window_measure(const struct charge *charge)

@@ -261,7 +261,9 @@ static void on_review_due(struct timer *timer)
 
 static struct call *create_call(struct redis *redis, unsigned slot, size_t words_size)
 {
-    size_t size = MAX(sizeof(struct call) + words_size, redis->queued_bytes < POOLED_BYTES ? BLOCK_SIZE : 0);
+    size_t size = sizeof(struct call) + words_size;
+    if (redis->queued_bytes < POOLED_BYTES)
+        size = MAX(size, BLOCK_SIZE);
     if (redis->closing)
         return NULL;
     if (redis->queued_bytes && redis->queued_bytes + size > MAX_QUEUED_BYTES) {

@@ -40,6 +40,7 @@ enum caller_status {
 struct caller_query {
     enum caller_status status;
     bool store_stalled; /* it waited in vain on the store's Redis, so its charge has no time left */
+    bool retried;       /* it has waited once for newer keys */
     struct identity identity;
 
     /* Set these before callers_look_up. Addresses take turns at a lookup that is busy. */
@@ -55,7 +56,6 @@ struct caller_query {
     struct source *source;
     struct flight *flight;
     int64_t asked_at;
-    bool retried;
     STAILQ_ENTRY(caller_query) link;
 };
 
