@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 from harness import ROOT
@@ -30,7 +31,7 @@ def parse_options():
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help="default: all")
     add("--only", type=lambda text: text.split(","), metavar="NAME,...", help="run only these contestants")
-    add("--rounds", type=int, default=3, help="default: 3")
+    add("--rounds", type=int, default=5, help="default: 5")
     add("--seconds", type=int, default=1, help="of load in each run; default: 1")
     add("--binary", type=os.path.abspath, default=ROOT / "build/release/catraca", metavar="PATH",
         help="measure this catraca; install and build nothing")
@@ -98,7 +99,7 @@ def main():
     kept = json.loads(options.json.read_text())["workloads"] if options.merge else {}
     results, fresh, placement = {"setting": describe_setting(options)}, {}, Placement()
     for name in options.workloads:
-        fresh[name] = run_rounds(WORKLOADS[name], options, placement)
+        fresh[name] = placement.settled(partial(run_rounds, WORKLOADS[name], options, placement))
         if figures := tables.figures({name: fresh[name]}):
             print(figures, end="\n\n", flush=True)
         results["workloads"] = kept | fresh

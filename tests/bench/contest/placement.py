@@ -25,6 +25,13 @@ class Placement:
         self._least = min(self._least, distance)
         return distance < FAR * self._least
 
+    def settled(self, work):
+        """What `work` returns. It is done again if what passed for near at its start proves to be far."""
+        while True:
+            least, outcome = self._least, work()
+            if least < FAR * self._least:
+                return outcome
+
     def wait_until_near(self):
         """False if it gave up."""
         deadline = time.monotonic() + LONGEST_WAIT
