@@ -179,11 +179,13 @@ static const struct node *read_document(struct field file)
     slice text = path ? field_file(file, path) : SLICE_NONE;
     if (!text.data)
         return NULL;
-    /* libyaml reads most JSON, but not the surrogate pairs that many JSON writers emit. */
+    /* libyaml reads most JSON, but not the surrogate pairs that many JSON writers emit. It would also
+     * take a leading comment of JavaScript's for text, and hide the cause. */
     struct json_reader reader = json_reader_of(text);
-    const struct node *root = json_reader_enter(&reader, '{') && json_reader_member(&reader, &(slice){0})
-                                  ? document_from_json(loader, path, text)
-                                  : document_from_yaml(loader, path, text, false);
+    bool is_json = slice_starts_with(text, SLICE("//")) || slice_starts_with(text, SLICE("/*")) ||
+                   (json_reader_enter(&reader, '{') && json_reader_member(&reader, &(slice){0}));
+    const struct node *root =
+        is_json ? document_from_json(loader, path, text) : document_from_yaml(loader, path, text, false);
     const struct node *paths = node_member(root, SLICE("paths"));
     if (paths && paths->kind == NODE_MAP)
         return root;

@@ -124,6 +124,8 @@ static void a_faulty_document_says_where(void **state)
         {"paths:\n  /a: {$ref: '#/paths/~1a'}", ":2:3: the `$ref` of `/a` leads nowhere"},
         {"{\"paths\":\n {},}",
          ":2:5: not valid JSON: string or '}' expected; JSON has no comments, and no comma"},
+        {"// exported\n{\"paths\":{}}", "JSON has no comments"},
+        {"/* exported */ {\"paths\":{}}", "JSON has no comments"},
         {"title: nothing", "has no `paths`"},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
