@@ -156,6 +156,8 @@ static void try_again(struct upstream_call *call, bool may_reuse, int status, co
         fail(call, status, reason);
     else if (!try_member(call, member, may_reuse))
         fail(call, 503, strerror(ENOMEM));
+    else if (call->connected)
+        on_drained(call); /* a pooled connection does not announce itself, and the body is waiting */
 }
 
 static void on_shortage_retry(struct timer *timer)

@@ -47,6 +47,13 @@ def test_a_failed_connect_moves_on_whatever_the_method(gateway, origin):
     assert [len(request.body) for request in origin.requests] == [300_000] * 6
 
 
+def test_an_upload_goes_on_when_it_moves_to_a_pooled_connection(gateway, origin):
+    gw = gateway(over(origin.url, f"http://127.0.0.1:{free_port()}") + "timeouts: {upstream: 3s}\nworkers: 1")
+    assert gw.get().status == 200 and not gw.log_lines(" warn ")
+    assert gw.statuses(1, "POST", body=bytes(1_000_000)) == [200]
+    assert gw.log_lines(" warn ") and len(origin.requests[1].body) == 1_000_000
+
+
 def test_a_connect_that_hangs_moves_on_and_that_upstream_rests(gateway, origin, unresponsive):
     gw = gateway(over(unresponsive, origin.url) + "timeouts: {connect: 300ms}\nworkers: 1")
     assert gw.statuses(20, "POST") == [200] * 20
