@@ -115,6 +115,11 @@ static void on_trim_timer(struct timer *timer)
     timer_set(timer, SECOND);
 }
 
+static void on_shortage(struct task *relief)
+{
+    worker_shed(CONTAINER_OF(relief, struct worker, relief));
+}
+
 struct worker *worker_create(const struct gateway_plan *plan, struct caller_directory *directory)
 {
     struct worker *worker = calloc(1, sizeof *worker);
@@ -130,8 +135,11 @@ struct worker *worker_create(const struct gateway_plan *plan, struct caller_dire
         (worker->setup = setup_create(worker->pool, plan->config)) &&
         (worker->store = store_create(worker->loop, &plan->config->store, plan->memory)) &&
         (worker->callers = callers_create(worker->loop, worker->pool, directory, plan->config)) &&
-        (worker->probe = probe_create(plan->monitor, worker->loop, worker->store)))
+        (worker->probe = probe_create(plan->monitor, worker->loop, worker->store))) {
+        worker->relief.run = on_shortage;
+        upstream_pool_on_shortage(worker->pool, &worker->relief);
         return worker;
+    }
     worker_destroy(worker);
     return NULL;
 }
@@ -142,6 +150,7 @@ void worker_destroy(struct worker *worker)
         return;
     timer_stop(&worker->drain_timer);
     timer_stop(&worker->trim_timer);
+    task_cancel(&worker->relief);
     probe_destroy(worker->probe);
     callers_destroy(worker->callers);
     store_destroy(worker->store);

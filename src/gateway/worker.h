@@ -37,6 +37,7 @@ struct worker {
     bool done;
     int64_t drain_deadline;
     struct timer drain_timer, trim_timer;
+    struct task relief;
 
     _Atomic size_t load; /* connections given to it and not yet closed, and orphans */
     struct stamps stamps;

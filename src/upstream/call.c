@@ -168,7 +168,8 @@ static void on_shortage_retry(struct timer *timer)
 /* The upstream is not at fault, and another request will soon give a connection back. */
 static void await_descriptor(struct upstream_call *call, const char *reason)
 {
-    struct loop *loop = call->balancer->pool->loop;
+    struct upstream_pool *pool = call->balancer->pool;
+    struct loop *loop = pool->loop;
     if (!call->shortage && (call->shortage = arena_take(arena_of(call), sizeof *call->shortage))) {
         call->shortage->call = call;
         call->shortage->until = loop_now(loop) + call->connect_timeout;
@@ -179,7 +180,9 @@ static void await_descriptor(struct upstream_call *call, const char *reason)
         return;
     }
     release_connection(call, false);
-    upstream_pool_trim(call->balancer->pool, 0);
+    upstream_pool_trim(pool, 0);
+    if (pool->relief)
+        task_defer(loop, pool->relief);
     timer_set(&call->shortage->retry, SHORTAGE_RETRY);
 }
 

@@ -7,6 +7,7 @@
 struct upstream_pool {
     struct loop *loop;
     LIST_HEAD(, origin) origins;
+    struct task *relief;
 };
 
 /* Each balancer and each connection holds a reference, so idle connections outlive a reload. */

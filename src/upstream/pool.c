@@ -16,6 +16,11 @@ struct upstream_pool *upstream_pool_create(struct loop *loop)
     return pool;
 }
 
+void upstream_pool_on_shortage(struct upstream_pool *pool, struct task *relief)
+{
+    pool->relief = relief;
+}
+
 static void close_idle(void *argument)
 {
     struct connection *connection = argument;

@@ -246,3 +246,16 @@ def test_running_out_of_descriptors_stops_nothing_for_good(gateway):
         wire.close()
     wait_until(lambda: gw.get().status == 200, "service to resume")
     assert len(gw.log.splitlines()) < 20
+
+
+@pytest.mark.once
+def test_stalled_uploads_give_their_descriptors_to_a_request_that_needs_one(gateway):
+    gw = gateway("workers: 1\ntimeouts: {connect: 10s}")
+    caller = gw.connect()
+    for _ in range(5):
+        upload = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n"
+        gw.connect().send(upload).read_until(b"100 Continue")
+    taken = {int(name) for name in os.listdir(f"/proc/{gw.process.pid}/fd")}
+    first_free = min(set(range(len(taken) + 1)) - taken)
+    resource.prlimit(gw.process.pid, resource.RLIMIT_NOFILE, (first_free, first_free))
+    assert caller.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n").read_response().status == 200

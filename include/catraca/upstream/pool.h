@@ -9,6 +9,9 @@ struct upstream_pool;
 
 MUST_USE struct upstream_pool *upstream_pool_create(struct loop *loop);
 
+/* `relief` is deferred whenever a call finds no file descriptor, and should free some. */
+void upstream_pool_on_shortage(struct upstream_pool *pool, struct task *relief);
+
 /* Closes the connections that have been idle this long, to give their file descriptors back. */
 void upstream_pool_trim(struct upstream_pool *pool, int64_t idle_for);
 
