@@ -80,6 +80,12 @@ class Client:
         self._wires.append(wire)
         return wire.start_tls(self._tls) if self._tls else wire
 
+    def another(self):
+        """A client with connections of its own, which close with this one's."""
+        other = Client(self.port, self.transport, self.authority)
+        other._wires = self._wires
+        return other
+
     def disconnect(self):
         self._idle.clear()
         while self._wires:

@@ -29,18 +29,23 @@ Answer = namedtuple("Answer", "start end status count")  # `count` is None if th
 
 
 class User(threading.Thread):
-    """Sends one request after another, under its own key."""
+    """Sends one request after another, under its own key.
+
+    It keeps to one connection, and so to one worker. Workers follow a failover each in its own time, and
+    counts from two primaries in turn would look like charges made twice.
+    """
 
     def __init__(self, gateway, name, path="/"):
         super().__init__(name=name, daemon=True)
         self.gateway = gateway
+        self._client = gateway.another()
         self.answers = []
         self.stopping = threading.Event()
         self._path = path
 
     def ask(self, serial=0):
         start = time.monotonic()
-        response = self.gateway.get(self._path, {"X-User": self.name, "X-Serial": serial})
+        response = self._client.get(self._path, {"X-User": self.name, "X-Serial": serial})
         remaining = response.headers.get("X-RateLimit-Remaining")
         assert response.status != 503 or response.headers["Retry-After"] == "60"
         return Answer(start, time.monotonic(), response.status, remaining and QUOTA - int(remaining))
