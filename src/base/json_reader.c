@@ -158,6 +158,11 @@ struct json_reader json_reader_of(slice text)
     return (struct json_reader){.at = text.data, .end = text.data + text.length};
 }
 
+slice json_reader_rest(const struct json_reader *reader)
+{
+    return slice_between(skip_space(reader->at, reader->end), reader->end);
+}
+
 bool json_reader_enter(struct json_reader *reader, char bracket)
 {
     if (reader->depth == JSON_SPAN_MAX_DEPTH || !take(reader, bracket))

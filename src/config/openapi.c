@@ -182,7 +182,8 @@ static const struct node *read_document(struct field file)
     /* libyaml reads most JSON, but not the surrogate pairs that many JSON writers emit. It would also
      * take a leading comment of JavaScript's for text, and hide the cause. */
     struct json_reader reader = json_reader_of(text);
-    bool is_json = slice_starts_with(text, SLICE("//")) || slice_starts_with(text, SLICE("/*")) ||
+    slice start = json_reader_rest(&reader);
+    bool is_json = slice_starts_with(start, SLICE("//")) || slice_starts_with(start, SLICE("/*")) ||
                    (json_reader_enter(&reader, '{') && json_reader_member(&reader, &(slice){0}));
     const struct node *root =
         is_json ? document_from_json(loader, path, text) : document_from_yaml(loader, path, text, false);

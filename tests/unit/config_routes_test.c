@@ -126,6 +126,8 @@ static void a_faulty_document_says_where(void **state)
          ":2:5: not valid JSON: string or '}' expected; JSON has no comments, and no comma"},
         {"// exported\n{\"paths\":{}}", "JSON has no comments"},
         {"/* exported */ {\"paths\":{}}", "JSON has no comments"},
+        {"\xef\xbb\xbf// exported\r\n{\"paths\":{}}", "JSON has no comments"},
+        {"\r\n// exported\r\n{\"paths\":{}}", "JSON has no comments"},
         {"title: nothing", "has no `paths`"},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {

@@ -22,6 +22,9 @@ struct json_reader {
 
 struct json_reader json_reader_of(slice text);
 
+/* What is still to be read, from its next token on. */
+slice json_reader_rest(const struct json_reader *reader);
+
 /* Steps into the next value if it starts with `bracket`, which is `{` or `[`. Otherwise takes nothing. */
 bool json_reader_enter(struct json_reader *reader, char bracket);
 
