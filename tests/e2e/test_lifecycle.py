@@ -32,6 +32,14 @@ def test_it_serves_with_no_file(gateway, origin):
 
 
 @pytest.mark.once
+def test_gateways_with_no_file_share_the_store_that_they_are_given(gateway, origin, redis):
+    pair = [gateway(start=False) for _ in range(2)]
+    for gw in pair:
+        gw.start("--listen", gw.address, "--upstream", origin.url, "--rate", "2/hour", "--store", redis.url)
+    assert [gw.get().status for gw in pair * 2] == [200, 200, 429, 429]
+
+
+@pytest.mark.once
 def test_it_listens_on_every_address(gateway):
     port = free_port()
     gw = gateway(f"listen: ['${{LISTEN}}', '127.0.0.1:{port}']\nlimits: {{per-address: {{rate: 1/hour}}}}")
