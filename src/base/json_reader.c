@@ -174,3 +174,37 @@ FLATTEN bool json_reader_next(struct json_reader *reader, struct json_token *tok
         carry_text(reader, end);
     return false;
 }
+
+/* A copy of the reader looks ahead, and makes no tokens. */
+NOINLINE FLATTEN void json_reader_sift(struct json_reader *reader, const struct json_sieve *sieve)
+{
+    if (reader->piece.length - reader->position <= JSON_SIEVE_PREFIX)
+        return;
+    struct json_reader ahead = *reader;
+    const char *start = reader->piece.data, *at = start + reader->position, *passed = NULL,
+               *end = start + reader->piece.length - JSON_SIEVE_PREFIX;
+    enum json_interest interest = JSON_ENTERED; /* of the next value */
+    for (enum json_token_kind kind; at < end && !ahead.malformed && interest != JSON_WANTED;) {
+        const char *inside = at + 1;
+        if (!read_byte(&ahead, *at++, SIZE_MAX, &kind)) {
+            if (ahead.state != JSON_BETWEEN_TOKENS && read_scalar(&ahead, &at, end) == JSON_TOKEN_NAME &&
+                at < end)
+                interest = json_sieve_test(sieve, slice_between(inside, at - 1));
+            continue;
+        }
+        if (ahead.depth < reader->depth || ahead.malformed)
+            break;
+        if (ahead.depth == reader->depth) {
+            passed = at;
+        } else if (kind != JSON_TOKEN_CLOSE && interest == JSON_IGNORED) {
+            ahead.reach = ahead.depth - 1;
+            at = json_skip_containers(&ahead, at, end);
+            ahead.expected = CLOSER;
+        }
+        interest = JSON_ENTERED;
+    }
+    if (passed) {
+        reader->position = (size_t)(passed - start);
+        end_value(reader);
+    }
+}

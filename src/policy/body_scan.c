@@ -65,8 +65,12 @@ FLATTEN static void read_json(struct body_scan *scan, slice piece, bool last)
             llm_request_take(scan->llm, &token);
         if (token.depth <= scan->search.reach && (scan->search.looks == BODY_OBJECTS || scan->search.base))
             body_search_take(&scan->search, &token);
-        reader->reach = greater(scan->search.reach, greater(scan->mcp ? scan->mcp->walk.reach : 0,
-                                                            scan->llm ? scan->llm->walk.reach : 0));
+        size_t reach = greater(scan->search.reach, scan->mcp ? scan->mcp->walk.reach : 0);
+        reader->reach = greater(reach, scan->llm ? scan->llm->walk.reach : 0);
+        const struct json_sieve *sieve =
+            scan->llm && reach < reader->depth ? llm_request_sieve(scan->llm, &token) : NULL;
+        if (sieve)
+            json_reader_sift(reader, sieve);
     }
 }
 

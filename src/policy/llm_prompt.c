@@ -101,6 +101,47 @@ void llm_prompt_take(struct llm_prompt *prompt, const struct json_field *field,
     }
 }
 
+/* Whether only its members can matter. */
+static bool is_list_of_parts(const struct json_field *field)
+{
+    return field->is_list && field->members && (!field->role || field->role == LLM_PART);
+}
+
+/* A shape may hold itself, or one that is around it. */
+struct nesting {
+    const struct json_field *members;
+    const struct nesting *outer;
+};
+
+/* A part's type matters only beside its data or link, and only the first thing that is unseen matters. */
+static void add_names(struct llm_prompt *prompt, const struct nesting *shape)
+{
+    for (const struct nesting *outer = shape->outer; outer; outer = outer->outer)
+        if (outer->members == shape->members)
+            return;
+    for (const struct json_field *field = shape->members; field->name.data; field++) {
+        if (is_list_of_parts(field)) {
+            json_sieve_add(&prompt->sieve, field->name, JSON_ENTERED);
+            add_names(prompt, &(struct nesting){field->members, shape});
+        } else if (field->role != LLM_PART_TYPE && !(field->role == LLM_UNSEEN && prompt->has_unseen)) {
+            json_sieve_add(&prompt->sieve, field->name, JSON_WANTED);
+        }
+    }
+}
+
+const struct json_sieve *llm_prompt_sieve(struct llm_prompt *prompt, const struct json_field *list)
+{
+    if (!is_list_of_parts(list))
+        return NULL;
+    if (prompt->sifted != list || prompt->had_unseen != prompt->has_unseen) {
+        prompt->sieve = (struct json_sieve){0};
+        prompt->sifted = list;
+        prompt->had_unseen = prompt->has_unseen;
+        add_names(prompt, &(struct nesting){list->members, NULL});
+    }
+    return &prompt->sieve;
+}
+
 int64_t llm_prompt_tokens(const struct llm_prompt *prompt, const struct llm_format *format,
                           const struct llm_counting *counting)
 {

@@ -1,6 +1,6 @@
-/* A Content-Type, a line break, and a body. Its values are the same in pieces of any size. Where jansson
- * finds a member as a string, so do we, unless we refuse the body; and a stream that it sees asks for its
- * usage. */
+/* A Content-Type, a line break, and a body. Its values and its reservation are the same in pieces of any
+ * size. Where jansson finds a member as a string, so do we, unless we refuse the body; and a stream that it
+ * sees asks for its usage. */
 #include "../unit/support/edits.h"
 #include "body_scan.h"
 
@@ -40,6 +40,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     require(!is_readable || user->count == again->count);
     for (size_t i = 0; is_readable && i < user->count; i++)
         require(has(again, user->values[i]));
+    struct llm_counting counting = {.input = LLM_WEIGHT_ONE, .bytes_per_token = LLM_WEIGHT_ONE};
+    require(llm_request_estimate(whole.facts.llm, &counting) ==
+            llm_request_estimate(pieces.facts.llm, &counting));
 
     json_t *json = is_readable && body.length && !memchr(body.data, 0, body.length)
                        ? json_loadb(body.data, body.length, 0, NULL)

@@ -28,6 +28,10 @@ struct llm_prompt {
         int64_t bytes; /* of its data or link */
         unsigned kinds;
     } part; /* the one being read */
+
+    struct json_sieve sieve;
+    const struct json_field *sifted; /* the list that it was made for, or NULL */
+    bool had_unseen;                 /* when it was made */
 };
 
 struct llm_request {
@@ -49,6 +53,9 @@ struct llm_request {
 
 void llm_request_init(struct llm_request *request, const struct facts *facts);
 void llm_request_take(struct llm_request *request, const struct json_token *token);
+
+/* After it has taken this token: a sieve for the messages that follow, or NULL if they must be read. */
+const struct json_sieve *llm_request_sieve(struct llm_request *request, const struct json_token *token);
 
 /* `length` and `fault` are those of the whole body, and `malformed` is the JSON reader's verdict. */
 void llm_request_finish(struct llm_request *request, size_t length, bool malformed, enum facts_fault fault);
