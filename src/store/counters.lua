@@ -20,15 +20,17 @@ local product_at_most = has_sliding == 1 and function(a, b, c, d)
   return rounding_error(a, b) <= rounding_error(c, d)
 end
 
--- Takes the stored value, the time, whether the call is admitted so far, whether this charge is known to
--- refuse it, what the bucket's ledger adds to the step (or nil), and the rule. `ends` is 0 for GCRA.
+-- Takes the stored value, the time, whether the call is admitted so far, and whether this charge is known to
+-- refuse it. Then, or nil, the total that is reserved and an amount to give back. Then the rule, in which `ends`
+-- is 0 for GCRA.
 -- Returns the record, whether it had room, and what to write: nil, true, or the key's new expiry. A write of 0
 -- deletes the key.
 --
 -- A record is a tag, `at`, `used` and `extra`. One string is both the stored value and the reply, so the tag
 -- also says whether the last step had room.
-local function counter_step(value, now, admitted, refused_here, ledger, ends, action, on_refusal, cost, allowance,
-                            period, lingers, block_for, cost_fraction, allowance_fraction, denominator)
+local function counter_step(value, now, admitted, refused_here, reserved, reserved_extra, refund, refund_fraction,
+                            ends, action, on_refusal, cost, allowance, period, lingers, block_for, cost_fraction,
+                            allowance_fraction, denominator, refund_window)
   local RECORD, NO_ROOM, HAD_ROOM, BLOCKED = '<HI7I7I7', 0xCA00, 0xCA01, 0xCA02
   local TAKE, CHECK, FORCE, READ, RESET, UNBLOCK = 0, 1, 2, 3, 4, 5 -- as enum charge_action
   local tag, at, used, extra
@@ -54,7 +56,11 @@ local function counter_step(value, now, admitted, refused_here, ledger, ends, ac
       if at > now then changed = true else used, extra = 0, lingers > 0 and at == ends - period and used or 0 end
       at, expiry = ends, ends + lingers
     end
-    if ledger then used, extra = ledger.raise(used, extra, is_gcra) end
+    if reserved and is_gcra then
+      if used < reserved or used == reserved and extra < reserved_extra then used, extra = reserved, reserved_extra end
+    elseif reserved then
+      used, extra = used < reserved and reserved or used, extra < reserved_extra and reserved_extra or extra
+    end
 
     if refused_here then
       had_room = false
@@ -71,7 +77,18 @@ local function counter_step(value, now, admitted, refused_here, ledger, ends, ac
       local STEP_MAX = 4e15
       used, extra, changed = used + cost, extra + cost_fraction, true
       if is_gcra and extra >= denominator then used, extra = used + 1, extra - denominator end
-      if ledger then used, extra = ledger.refund(used, extra, ends, period, lingers, cost, denominator) end
+      if refund and is_gcra then
+        used, extra = used - refund, extra - refund_fraction
+        if extra < 0 then used, extra = used - 1, extra + denominator end
+        if used < 0 then used, extra = 0, 0 end
+      elseif refund and refund_window > now then
+        used = used > refund and used - refund or 0
+      elseif refund then
+        used = used - math.min(refund, cost)
+        if lingers > 0 and refund_window == ends - period then
+          extra = math.max(extra - math.max(refund - cost, 0), 0)
+        end
+      end
       if used > STEP_MAX then used = STEP_MAX end
     end
     if not had_room and on_refusal >= BLOCKS and action <= CHECK then
@@ -89,12 +106,14 @@ local function counter_step(value, now, admitted, refused_here, ledger, ends, ac
          changed and action ~= READ and (used == 0 and extra == 0 and not blocked and 0 or expiry or true)
 end
 
--- The steps on slots and ledgers change their tables through `set`, so that a refused call can be undone.
+-- The steps on slots and ledgers change their tables through `set`, so that a refused call can be undone. For each
+-- change of the present call, `journal` has the table, the name and the old value.
 local journal, set
 if has_slots + has_ledgers > 0 then
-  local entries = {}
+  local entries = {call = 0, length = 0, false, false, false, false, false, false}
   journal, set = entries, function(place, name, value)
-    entries[#entries + 1] = {place, name, place[name]}
+    local length = entries.length + 3
+    entries.length, entries[length - 2], entries[length - 1], entries[length] = length, place, name, place[name]
     place[name] = value
   end
 end

@@ -15,7 +15,7 @@ enum {
     TAG_SIZE = 2,
     NUMBER_SIZE = 7,
     RECORD_SIZE = TAG_SIZE + 3 * NUMBER_SIZE,
-    TOTAL_SIZE = 2 * NUMBER_SIZE, /* after the record of a charge with a ledger */
+    TOTAL_SIZE = 3 * NUMBER_SIZE, /* after the record of a charge with a ledger */
     HAD_ROOM = 1,
     BLOCKED = 2,
     KEY_INDEX_SIZE = 1024,
@@ -249,11 +249,10 @@ static int64_t number_at(const char *at)
     return (int64_t)MIN(le64toh(number), UINT64_C(1) << 53);
 }
 
-static struct record record_at(const char *at)
+static struct record record_at(const char *numbers, bool blocked)
 {
-    const char *numbers = at + TAG_SIZE;
     return (struct record){number_at(numbers), number_at(numbers + NUMBER_SIZE),
-                           number_at(numbers + 2 * NUMBER_SIZE), *at & BLOCKED};
+                           number_at(numbers + 2 * NUMBER_SIZE), blocked};
 }
 
 enum script_outcome packer_unpack(struct packer *packer, const struct call_list *calls, slice reply,
@@ -275,11 +274,11 @@ enum script_outcome packer_unpack(struct packer *packer, const struct call_list 
         size_t cursor = 0;
         for (struct charge *charge; (charge = call_next(call, &cursor));) {
             struct rule *rule = rule_in_redis(packer, charge);
-            struct record record = record_at(at), reserved = {0};
+            struct record record = record_at(at + TAG_SIZE, *at & BLOCKED), reserved = {0};
             bool had_room = *at & HAD_ROOM;
             at += RECORD_SIZE;
             if (rule->source.has_ledger) {
-                reserved = (struct record){.used = number_at(at), .extra = number_at(at + NUMBER_SIZE)};
+                reserved = record_at(at, false);
                 at += TOTAL_SIZE;
             }
             rule_report(rule, &record, &reserved, had_room, *now, charge);

@@ -12,7 +12,7 @@
 --              for each bucket: its last charge
 --   ARGV[4]  32 bytes for each charge up to the last that needs them: the names of its slot and its job
 --   ARGV[5…] the keys, in place of KEYS, when they lie in several slots of this Cluster node
---   reply    for each charge the record that its step left, then `now`
+--   reply    for each charge the record that its step left, with its ledger's total if it has one; then `now`
 --
 -- Numbers are whole and below 2^53, so doubles hold them exactly. All reading is done before any writing, and
 -- Redis refuses a script for lack of memory at its first write or not at all, so a batch is never half applied.
@@ -35,10 +35,9 @@ else
   end
 end
 
--- A rule is the arguments of counter_step from `ends` on, then a refund's window, its delivery, its kind, and the
--- tally below which it may take the short cut. A window comes as a moment at which one starts. The gateway works
--- out those of the calendar for the time that it takes this clock to show; if it was wrong, it is told the time
--- and tries again.
+-- A rule is the arguments of counter_step from `ends` on, then its delivery, its kind, and the tally below which it
+-- may take the short cut. A window comes as a moment at which one starts. The gateway works out those of the
+-- calendar for the time that it takes this clock to show; if it was wrong, it is told the time and tries again.
 local rules, packed = {false}, ARGV[2]
 for number = 1, #packed / 92 do
   local GCRA, CALENDAR_WINDOW, SLOTS, WITH_LEDGER = 0, 2, 3, 4
@@ -54,7 +53,7 @@ end
 local plan = {ARGV[3]:byte(5 + 3 * count, -1)}
 local records = {false, false} -- by charge: what its key then holds
 local expiries, replies        -- by charge: that key's new expiry, or 0 to delete it; a reply other than the record
-local charge, refuser, last_refused, journal_call, journal_start = 1, 0, 0
+local charge, refuser, last_refused = 1, 0, 0
 while true do
   -- A short cut for what nearly every charge is: one more taken from a counter that has room to spare. It does
   -- what counter_step would.
@@ -83,16 +82,15 @@ while true do
   local SLOTS = 3
   local rule, key, previous = rules[plan[3 * charge - 2]], plan[3 * charge - 1], plan[3 * charge]
   local first, last_gate, last = ARGV[3]:byte(3 * charge + 2, 3 * charge + 4)
-  if journal and journal_call ~= first then journal_call, journal_start = first, #journal end
+  if journal and journal.call ~= first then journal.call, journal.length = first, 0 end
   local value, admitted, refused_here = records[previous] or values[key], charge > last_refused, charge == refuser
   local reply, had_room, write, record
   if rule[14] < SLOTS then
-    reply, had_room, write = counter_step(value, now, admitted, refused_here, nil, unpack(rule))
+    reply, had_room, write = counter_step(value, now, admitted, refused_here, nil, nil, nil, nil, unpack(rule))
   elseif rule[14] == SLOTS then
     reply, had_room = slots_step(keys[key], charge, admitted, refused_here, rule[13], unpack(rule, 2, 8))
   else
-    reply, had_room, write, record =
-        ledger_step(keys[key], value, charge, admitted, refused_here, rule[13], rule[12], unpack(rule))
+    reply, had_room, write, record = ledger_step(keys[key], value, charge, admitted, refused_here, unpack(rule))
   end
   if write then value = write == 0 and '' or record or reply end
   if not replies then expiries, replies = expiries or {}, {} end
@@ -105,10 +103,7 @@ while true do
   if refuses then refuser, last_refused = charge, last end
   if refuses and charge > first then
     charge = first
-    while journal and #journal > journal_start do
-      local entry = table.remove(journal)
-      entry[1][entry[2]] = entry[3]
-    end
+    for last = journal and journal.length or 0, 3, -3 do journal[last - 2][journal[last - 1]] = journal[last] end
   else
     charge = charge + 1
   end
