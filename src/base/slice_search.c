@@ -1,5 +1,5 @@
 /* memmem is slow over a model's events, where the letters of a word are common. This tests 64 places at a
- * time for three of the word's bytes, and leaves only the likely ones to memmem. */
+ * time for the word's first two bytes and its last, and leaves only the likely ones to memmem. */
 #include "vectors.h"
 
 enum { STRIDE = 64 };
@@ -9,14 +9,14 @@ enum { STRIDE = 64 };
     static inline bool name(const char *start, slice word)                                    \
     {                                                                                         \
         typedef char lanes __attribute__((vector_size(width)));                               \
-        size_t middle = word.length / 2, last = word.length - 1;                              \
-        lanes hits = {0}, firsts, middles, lasts;                                             \
+        size_t second = word.length > 1, last = word.length - 1;                              \
+        lanes hits = {0}, firsts, seconds, lasts;                                             \
         _Pragma("GCC unroll 4") for (size_t i = 0; i < STRIDE; i += (width))                  \
         {                                                                                     \
             memcpy(&firsts, start + i, sizeof firsts);                                        \
-            memcpy(&middles, start + i + middle, sizeof middles);                             \
+            memcpy(&seconds, start + i + second, sizeof seconds);                             \
             memcpy(&lasts, start + i + last, sizeof lasts);                                   \
-            hits |= (lanes)(firsts == word.data[0]) & (lanes)(middles == word.data[middle]) & \
+            hits |= (lanes)(firsts == word.data[0]) & (lanes)(seconds == word.data[second]) & \
                     (lanes)(lasts == word.data[last]);                                        \
         }                                                                                     \
         return bits_of(hits);                                                                 \
