@@ -17,7 +17,7 @@ struct body_edits ticket_ask_for_usage(struct ticket *ticket, const struct facts
 
 static enum llm_framing framing_of(const struct http_response *response)
 {
-    if (slice_equal_nocase(http_headers_media_type(&response->headers), SLICE("application/x-ndjson")))
+    if (answer_is_lines(response))
         return LLM_LINES;
     return answer_is_events(response) ? LLM_EVENTS : LLM_DOCUMENTS;
 }

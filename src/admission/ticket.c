@@ -76,8 +76,9 @@ static void submit(struct ticket *ticket, struct settlement *settlement)
     size_t first = ledger->submitted_count;
     ledger->submitted_count = ledger->charge_count;
     settlement->ticket = ticket;
-    settlement->call =
-        (struct store_call){.charges = &ledger->charges[first], .count = ledger->charge_count - first};
+    settlement->call = (struct store_call){.charges = &ledger->charges[first],
+                                           .count = ledger->charge_count - first,
+                                           .may_finish_at_once = true};
     settlement_submit(settlement);
 }
 
@@ -213,6 +214,12 @@ bool ticket_changes_body(const struct ticket *ticket)
     return ticket->ledger && ticket->ledger->meter && ticket->ledger->hides_usage;
 }
 
+/* An MCP client acts on a response as soon as it has it, even if the stream goes on. */
+bool ticket_holds_events(const struct ticket *ticket)
+{
+    return ticket->ledger && ticket->ledger->batch;
+}
+
 void ticket_see_head(struct ticket *ticket, const struct http_response *response)
 {
     struct ledger *ledger = ticket->ledger;
@@ -235,8 +242,7 @@ void ticket_see_head(struct ticket *ticket, const struct http_response *response
 
 static void settle_at_end(struct ledger *ledger, struct debt *debt, bool may_have_run);
 
-/* An MCP client acts on a response as soon as it has it, even if the stream goes on. With no memory, these
- * debts wait for the end. */
+/* With no memory, these debts wait for the end. */
 static void settle_what_is_due(struct ticket *ticket)
 {
     struct ledger *ledger = ticket->ledger;
@@ -255,7 +261,7 @@ static slice read_plain(struct ticket *ticket, slice piece, bool last)
     struct ledger *ledger = ticket->ledger;
     if (ledger->reader)
         answer_reader_read(ledger->reader, piece);
-    if (ledger->reader && ledger->batch && !last)
+    if (ledger->reader && ticket_holds_events(ticket) && !last)
         settle_what_is_due(ticket);
     return ledger->meter ? llm_meter_read(ledger->meter, piece, last) : piece;
 }

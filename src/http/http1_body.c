@@ -31,24 +31,26 @@ struct http1_body http1_response_body(const struct http_response *response, slic
 static enum http1_progress take_chunk_size(struct http1_body *body, slice *input)
 {
     slice window = slice_first(*input, input->length < MAX_CHUNK_LINE ? input->length : MAX_CHUNK_LINE);
-    slice line = slice_cut(&window, '\n');
-    if (!window.data)
-        return line.length == MAX_CHUNK_LINE ? HTTP1_MALFORMED : HTTP1_MORE;
-    *input = slice_skip(*input, line.length + 1);
-    if (!line.length || line.data[--line.length] != '\r')
-        return HTTP1_MALFORMED;
-
     size_t digits = 0;
-    for (body->remaining = 0; digits < line.length && hex_digit_value(line.data[digits]) >= 0; digits++) {
-        if (body->remaining >> (4 * MAX_CHUNK_DIGITS - 4))
+    int64_t size = 0;
+    for (int value; digits < window.length && (value = hex_digit_value(window.data[digits])) >= 0; digits++) {
+        if (size >> (4 * MAX_CHUNK_DIGITS - 4))
             return HTTP1_MALFORMED;
-        body->remaining = body->remaining * 16 + hex_digit_value(line.data[digits]);
+        size = size * 16 + value;
     }
-    /* Extensions are checked and dropped. */
-    slice extensions = slice_skip(line, digits);
-    if (!digits || (extensions.length && (!slice_starts_with(slice_trim(extensions), SLICE(";")) ||
-                                          !http_is_field_value(extensions))))
+    slice rest = slice_skip(window, digits), extensions = SLICE("");
+    if (!slice_starts_with(rest, SLICE("\r\n"))) { /* extensions are checked and dropped */
+        extensions = slice_cut(&rest, '\n');
+        if (!rest.data)
+            return window.length == MAX_CHUNK_LINE ? HTTP1_MALFORMED : HTTP1_MORE;
+        if (!extensions.length || extensions.data[--extensions.length] != '\r' ||
+            !slice_starts_with(slice_trim(extensions), SLICE(";")) || !http_is_field_value(extensions))
+            return HTTP1_MALFORMED;
+    }
+    if (!digits)
         return HTTP1_MALFORMED;
+    *input = slice_skip(*input, digits + extensions.length + strlen("\r\n"));
+    body->remaining = size;
     body->state = body->remaining ? HTTP1_BODY_CHUNK_DATA : HTTP1_BODY_TRAILERS;
     return HTTP1_DONE;
 }
@@ -62,7 +64,8 @@ static enum http1_progress take_chunk_end(struct http1_body *body, slice *input)
     return HTTP1_DONE;
 }
 
-static enum http1_progress take_trailers(struct http1_body *body, slice *input, struct http_headers *trailers)
+NOINLINE static enum http1_progress take_trailers(struct http1_body *body, slice *input,
+                                                  struct http_headers *trailers)
 {
     enum http1_progress progress = http1_find_head(*input, &body->scanned);
     if (progress != HTTP1_DONE)
@@ -113,4 +116,15 @@ enum http1_progress http1_read_body(struct http1_body *body, slice *input, slice
             return step;
     }
     return HTTP1_DONE;
+}
+
+FLATTEN enum http1_progress http1_join_body(struct http1_body *body, slice *input, slice *piece,
+                                            struct http_headers *trailers)
+{
+    enum http1_progress progress = http1_read_body(body, input, piece, trailers);
+    for (slice next = *piece; progress == HTTP1_MORE && next.length; piece->length += next.length) {
+        progress = http1_read_body(body, input, &next, trailers);
+        memmove((char *)piece->data + piece->length, next.data, next.length);
+    }
+    return progress;
 }

@@ -75,7 +75,7 @@ void http1_write_response(struct buffer *out, const struct http_response *respon
 }
 
 /* Not snprintf, which would be a quarter of the work of relaying an event stream. */
-void http1_write_chunk_start(struct buffer *out, size_t length)
+static void write_chunk_size(struct buffer *out, size_t length)
 {
     char line[sizeof length * 2 + 2], *end = line + sizeof line, *at = end - 2;
     slice_put(at, SLICE("\r\n"));
@@ -85,15 +85,17 @@ void http1_write_chunk_start(struct buffer *out, size_t length)
     buffer_add(out, slice_between(at, end));
 }
 
-void http1_write_chunk_end(struct buffer *out)
+void http1_frame_chunk(struct buffer *before, struct buffer *after, size_t length, bool last,
+                       const struct http_headers *trailers)
 {
-    buffer_add(out, SLICE("\r\n"));
-}
-
-void http1_write_last_chunk(struct buffer *out, const struct http_headers *trailers)
-{
-    buffer_add(out, SLICE("0\r\n"));
+    if (length) {
+        write_chunk_size(before, length);
+        buffer_add(after, SLICE("\r\n"));
+    }
+    if (!last)
+        return;
+    buffer_add(after, SLICE("0\r\n"));
     if (trailers)
-        write_fields(out, trailers);
-    buffer_add(out, SLICE("\r\n"));
+        write_fields(after, trailers);
+    buffer_add(after, SLICE("\r\n"));
 }

@@ -62,8 +62,8 @@ void stream_finish_opening(struct stream *stream);
 void stream_fail(struct stream *stream, const char *reason);
 void stream_fail_later(struct stream *stream, int error);
 
-/* Sends `waiting`, then `bytes`; what the socket does not take is left in `waiting`. */
-void stream_transmit(struct stream *stream, struct buffer *waiting, slice bytes);
+/* Sends `waiting`, `bytes` and `after`; what the socket does not take is left in `waiting`. */
+void stream_transmit(struct stream *stream, struct buffer *waiting, slice bytes, slice after);
 void stream_on_writable(evutil_socket_t fd, short what, void *argument);
 
 void stream_watch_input(struct stream *stream);

@@ -59,7 +59,7 @@ void stream_decrypt(struct stream *stream, slice incoming)
     size_t length;
     const char *failure =
         tls_decrypt(stream->tls, incoming, stream->loop->decrypted, DECRYPTED_SIZE, &length);
-    stream_transmit(stream, &stream->tls->wire, SLICE_NONE);
+    stream_transmit(stream, &stream->tls->wire, SLICE_NONE, SLICE_NONE);
     if (stream->tls->peer_closed)
         direction_advance(&stream->reading, DIRECTION_ENDING);
     if (stream->tls->established)

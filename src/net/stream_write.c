@@ -13,14 +13,24 @@ void stream_note_backlog(struct loop *loop, size_t *noted, const struct buffer *
     *noted = buffer->capacity;
 }
 
-void stream_transmit(struct stream *stream, struct buffer *waiting, slice bytes)
+/* Adds to `waiting` what lies beyond the `*sent` bytes, and takes the rest off that count. */
+static void keep_unsent(struct buffer *waiting, slice bytes, size_t *sent)
+{
+    if (*sent < bytes.length)
+        buffer_add(waiting, slice_skip(bytes, *sent));
+    *sent -= *sent < bytes.length ? *sent : bytes.length;
+}
+
+void stream_transmit(struct stream *stream, struct buffer *waiting, slice bytes, slice after)
 {
     slice first = buffer_contents(waiting);
     ssize_t sent = 0;
-    if (!stream->congested && !waiting->failed && first.length + bytes.length) {
-        struct iovec parts[] = {{(void *)first.data, first.length}, {(void *)bytes.data, bytes.length}};
-        sent = bytes.length
-                   ? sendmsg(stream->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL)
+    if (!stream->congested && !waiting->failed && first.length + bytes.length + after.length) {
+        struct iovec parts[] = {{(void *)first.data, first.length},
+                                {(void *)bytes.data, bytes.length},
+                                {(void *)after.data, after.length}};
+        sent = bytes.length + after.length
+                   ? sendmsg(stream->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 3}, MSG_NOSIGNAL)
                    : send(stream->fd, first.data, first.length, MSG_NOSIGNAL);
         if (sent < 0 && errno != EAGAIN) {
             stream_fail_later(stream, errno);
@@ -29,8 +39,9 @@ void stream_transmit(struct stream *stream, struct buffer *waiting, slice bytes)
     }
     size_t taken = sent < 0 ? 0 : (size_t)sent, of_first = taken < first.length ? taken : first.length;
     buffer_consume(waiting, of_first);
-    if (taken - of_first < bytes.length)
-        buffer_add(waiting, slice_skip(bytes, taken - of_first));
+    taken -= of_first;
+    keep_unsent(waiting, bytes, &taken);
+    keep_unsent(waiting, after, &taken);
     stream_note_backlog(stream->loop, &stream->backlog, waiting);
     if (buffer_length(waiting) && !stream->congested) {
         stream->congested = event_add(&stream->writable, NULL) == 0;
@@ -40,13 +51,21 @@ void stream_transmit(struct stream *stream, struct buffer *waiting, slice bytes)
         stream_fail_later(stream, ENOMEM);
 }
 
-void stream_write(struct stream *stream, slice bytes)
+static void add_output(struct stream *stream, slice bytes, slice after)
+{
+    if (bytes.length)
+        buffer_add(&stream->output, bytes);
+    if (after.length)
+        buffer_add(&stream->output, after);
+}
+
+static void write_output(struct stream *stream, slice bytes, slice after)
 {
     if (stream->state >= STREAM_FAILING)
         return;
-    if (bytes.length && (bytes.length < WORTH_COPYING || stream->state == STREAM_OPENING)) {
-        buffer_add(&stream->output, bytes);
-        bytes = SLICE_NONE;
+    if (bytes.length < WORTH_COPYING || stream->state == STREAM_OPENING) {
+        add_output(stream, bytes, after);
+        bytes = after = SLICE_NONE;
     }
     if (stream->state == STREAM_OPENING)
         return;
@@ -55,16 +74,22 @@ void stream_write(struct stream *stream, slice bytes)
         tls_encrypt(stream->tls, buffer_contents(&stream->output));
         buffer_free(&stream->output);
         tls_encrypt(stream->tls, bytes);
+        tls_encrypt(stream->tls, after);
         if (stream->writing == DIRECTION_ENDING)
             tls_say_goodbye(stream->tls);
         waiting = &stream->tls->wire;
-        bytes = SLICE_NONE;
+        bytes = after = SLICE_NONE;
     }
-    stream_transmit(stream, waiting, bytes);
+    stream_transmit(stream, waiting, bytes, after);
     if (stream->writing == DIRECTION_ENDING && !stream->congested) {
         direction_advance(&stream->writing, DIRECTION_ENDED);
         shutdown(stream->fd, SHUT_WR);
     }
+}
+
+void stream_write(struct stream *stream, slice bytes)
+{
+    write_output(stream, bytes, SLICE_NONE);
 }
 
 void stream_flush(struct stream *stream)
@@ -77,15 +102,16 @@ void stream_flush_later(struct stream *stream)
     task_defer(stream->loop, &stream->deferred);
 }
 
-void stream_queue(struct stream *stream, slice bytes)
+void stream_queue(struct stream *stream, slice bytes, struct buffer *after)
 {
+    stream->output.failed |= after->failed;
     if (bytes.length >= WORTH_COPYING) {
-        stream_write(stream, bytes);
-        return;
+        write_output(stream, bytes, buffer_contents(after));
+    } else {
+        add_output(stream, bytes, buffer_contents(after));
+        stream_flush_later(stream);
     }
-    if (bytes.length)
-        buffer_add(&stream->output, bytes);
-    stream_flush_later(stream);
+    buffer_free(after);
 }
 
 void stream_shutdown(struct stream *stream)
@@ -138,7 +164,7 @@ void stream_on_writable(evutil_socket_t fd, short what, void *argument)
     struct stream *stream = argument;
     stream->congested = false;
     if (stream->state == STREAM_OPENING) {
-        stream_transmit(stream, &stream->tls->wire, SLICE_NONE);
+        stream_transmit(stream, &stream->tls->wire, SLICE_NONE, SLICE_NONE);
         return;
     }
     if (stream->pipe)

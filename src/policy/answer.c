@@ -13,6 +13,11 @@ bool answer_is_events(const struct http_response *response)
     return slice_equal_nocase(http_headers_media_type(&response->headers), SLICE("text/event-stream"));
 }
 
+bool answer_is_lines(const struct http_response *response)
+{
+    return slice_equal_nocase(http_headers_media_type(&response->headers), SLICE("application/x-ndjson"));
+}
+
 bool media_type_is_json(slice type)
 {
     slice suffix = type;

@@ -20,14 +20,23 @@ static bool is_stream(const struct http_response *response)
                                        (answer_is_events(response) || answer_is_grpc(response)));
 }
 
-/* False when memory is out. */
-static bool send_head(struct exchange *exchange)
+/* Its quota headers show the buckets as they are now. */
+static void prepare_head(struct exchange *exchange)
 {
     struct http_response *response = &exchange->call.response;
     relay_filter_head(&exchange->answer, response);
     if (ticket_changes_body(&exchange->admission.ticket) && answer_is_events(response))
         response->body_length = HTTP_LENGTH_UNKNOWN;
     admission_add_headers(&exchange->admission, &response->headers);
+    exchange->is_head_prepared = true;
+}
+
+/* False when memory is out. */
+static bool send_head(struct exchange *exchange)
+{
+    struct http_response *response = &exchange->call.response;
+    if (!exchange->is_head_prepared)
+        prepare_head(exchange);
     if (response->headers.failed)
         return false;
     exchange_set_answer_state(exchange, ANSWER_STREAMING);
@@ -40,9 +49,8 @@ static bool send_head(struct exchange *exchange)
     return true;
 }
 
-static void send_piece(struct exchange *exchange, slice piece)
+static void send_piece(struct exchange *exchange, slice piece, bool last)
 {
-    bool last = exchange->answer.complete;
     struct buffer scratch = {0};
     piece = relay_filter(&exchange->answer, piece, last, &scratch);
     if (!has_body(exchange))
@@ -78,7 +86,7 @@ static void pass(struct exchange *exchange, slice piece)
             buffer_add(&exchange->answer.held, piece);
         flow_update(exchange);
     } else if (exchange->answer_state == ANSWER_STREAMING || send_head(exchange)) {
-        send_piece(exchange, piece);
+        send_piece(exchange, piece, exchange->answer.complete);
     } else {
         exchange_fail(exchange, REASON_OUT_OF_MEMORY);
     }
@@ -105,6 +113,15 @@ static void on_interim(struct upstream_call *call, struct http_response *respons
     flow_update(exchange);
 }
 
+static void pass_head(struct task *task)
+{
+    struct exchange *exchange = CONTAINER_OF(task, struct exchange, late_head);
+    if (exchange->answer_state == ANSWER_HEAD_HELD)
+        pass(exchange, SLICE(""));
+}
+
+/* If a whole document comes in this turn and has to wait for the ticket, its head waits too, and they share a
+ * packet. */
 static void on_head(struct upstream_call *call)
 {
     struct exchange *exchange = exchange_of_call(call);
@@ -113,7 +130,22 @@ static void on_head(struct upstream_call *call)
     if (exchange->answer_state == ANSWER_AWAITED)
         exchange_set_answer_state(exchange, ANSWER_HEAD_HELD);
     ticket_see_head(&exchange->admission.ticket, &call->response);
-    pass(exchange, SLICE("")); /* a filter need not wait for the upstream's first bytes */
+    if (ticket_has_debts(&exchange->admission.ticket) && exchange->answer_state == ANSWER_HEAD_HELD &&
+        !must_hold(exchange) && !is_stream(&call->response) && !answer_is_lines(&call->response)) {
+        prepare_head(exchange);
+        exchange->late_head.run = pass_head;
+        task_defer(exchange->proxy->admission->loop, &exchange->late_head);
+    } else {
+        pass(exchange, SLICE("")); /* a filter need not wait for the upstream's first bytes */
+    }
+}
+
+/* Once an answer with no length has begun, only its end waits for the ticket, and not what came with that. */
+static bool may_go_ahead(const struct exchange *exchange)
+{
+    return exchange->answer_state == ANSWER_STREAMING &&
+           exchange->call.response.body_length == HTTP_LENGTH_UNKNOWN &&
+           !ticket_holds_events(&exchange->admission.ticket);
 }
 
 static void on_body(struct upstream_call *call, slice piece, bool last)
@@ -130,7 +162,10 @@ static void on_body(struct upstream_call *call, slice piece, bool last)
         exchange_set_request_state(exchange, REQUEST_DROPPED);
         exchange_close_ticket(exchange);
     }
-    pass(exchange, piece);
+    if (ticket_is_settling(ticket) && may_go_ahead(exchange))
+        send_piece(exchange, piece, false);
+    else
+        pass(exchange, piece);
 }
 
 static void on_writable(struct upstream_call *call)

@@ -133,6 +133,7 @@ void exchange_end(struct exchange *exchange)
     exchange_set_answer_state(exchange, ANSWER_CLOSING);
     upstream_call_cancel(&exchange->call);
     timer_stop(&exchange->timer);
+    task_cancel(&exchange->late_head);
     exchange_close_ticket(exchange);
     close_when_settled(exchange);
 }

@@ -55,12 +55,13 @@ struct exchange {
 
     enum request_state request_state;
     enum answer_state answer_state;
+    bool is_head_prepared; /* the answer's head has been filtered, and has our headers */
     struct relay request, answer;
     struct request_body *body; /* from when admission asks for it until it is forwarded; else NULL */
 
     enum awaited awaited;
     struct timer timer;
-    struct task early_check;
+    struct task early_check, late_head;
     int64_t forwarded_at, upstream_latency;
 };
 

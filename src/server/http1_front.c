@@ -184,16 +184,10 @@ static void send_body(struct front *front, slice piece, bool last, const struct 
 {
     struct http1_front *http1 = http1_of(front);
     struct stream *stream = front->client->stream;
-    if (http1->writing == WRITING_CHUNKED && piece.length)
-        http1_write_chunk_start(stream_output(stream), piece.length);
-    stream_queue(stream, piece);
-    if (http1->writing == WRITING_CHUNKED) {
-        if (piece.length)
-            http1_write_chunk_end(stream_output(stream));
-        if (last)
-            http1_write_last_chunk(stream_output(stream), trailers);
-        stream_flush_later(stream);
-    }
+    struct buffer after = {0};
+    if (http1->writing == WRITING_CHUNKED)
+        http1_frame_chunk(stream_output(stream), &after, piece.length, last, trailers);
+    stream_queue(stream, piece, &after);
     note_output(http1);
     if (last) {
         front->inbound = NULL;

@@ -265,7 +265,10 @@ static void submit(struct store *store, struct store_call *call)
     memory_charge(chain->memory, &chain->rules, call, false, chain->clock);
     if (!chain->sweep.loop && ++chain->calls % CALLS_A_SWEEP == 0)
         memory_sweep(chain->memory, chain->clock());
-    call_finish_later(chain, call);
+    if (call->may_finish_at_once)
+        call_finish(call);
+    else
+        call_finish_later(chain, call);
 }
 
 const struct stage_type memory_stage = {sizeof(struct stage), .submit = submit};

@@ -52,7 +52,8 @@ static inline void stage_pass(struct stage *stage, struct store_call *call)
     store_submit(&stage->next->store, call);
 }
 
-/* Hands the result to the last stage that waits for it, or to the caller. Never from inside `submit`. */
+/* Hands the result to the last stage that waits for it, or to the caller. From inside `submit`, only if the
+ * call may finish at once. */
 static inline void call_finish(struct store_call *call)
 {
     if (!call->depth) {

@@ -25,15 +25,10 @@ static void send_body(struct upstream_stream *lent, slice piece, bool last)
     struct stream *stream = connection_of(lent)->stream;
     bool tunnel = call->response.status == 101;
     bool chunked = !tunnel && call->request->body_length == HTTP_LENGTH_UNKNOWN;
-    if (chunked && piece.length)
-        http1_write_chunk_start(stream_output(stream), piece.length);
-    stream_queue(stream, piece);
-    if (chunked && piece.length)
-        http1_write_chunk_end(stream_output(stream));
-    if (chunked && last)
-        http1_write_last_chunk(stream_output(stream), call->request_trailers);
+    struct buffer after = {0};
     if (chunked)
-        stream_flush_later(stream);
+        http1_frame_chunk(stream_output(stream), &after, piece.length, last, call->request_trailers);
+    stream_queue(stream, piece, &after);
     if (tunnel && last)
         stream_shutdown(stream);
 }
@@ -105,7 +100,7 @@ static void begin_answer(struct connection *connection, struct http_response *re
     call_head(call, response);
 }
 
-/* This and read_body return whether to go on reading. */
+/* Returns whether to go on reading. */
 static bool read_head(struct connection *connection, slice *input)
 {
     struct upstream_call *call = connection->lent.call;
@@ -139,20 +134,19 @@ static bool read_head(struct connection *connection, slice *input)
     return true;
 }
 
-static bool read_body(struct connection *connection, slice *input)
+static void read_body(struct connection *connection, slice *input)
 {
     struct upstream_call *call = connection->lent.call;
     slice piece;
-    enum http1_progress progress = http1_read_body(&connection->body, input, &piece, &call->trailers);
+    enum http1_progress progress = http1_join_body(&connection->body, input, &piece, &call->trailers);
     if (progress == HTTP1_DONE && !input->length && connection->keeps_alive && call->request_done &&
         call->state == CALL_RECEIVING && !stream_is_congested(connection->stream) &&
         !buffer_length(stream_output(connection->stream)))
         connection->state = HTTP1_REUSABLE;
-    if (progress != HTTP1_DONE && progress != HTTP1_MORE)
-        call_failed(call, FAILURE_BROKEN, "its answer's chunks are malformed");
-    else if (piece.length || progress == HTTP1_DONE)
+    if (piece.length || progress == HTTP1_DONE)
         call_body(call, piece, progress == HTTP1_DONE);
-    return piece.length;
+    if (progress != HTTP1_DONE && progress != HTTP1_MORE && call->stream)
+        call_failed(call, FAILURE_BROKEN, "its answer's chunks are malformed");
 }
 
 /* False when the input must be read as usual. */
@@ -193,10 +187,10 @@ static size_t on_input(void *argument, slice bytes)
     if (!call)
         connection_close(connection);
     /* The connection is gone once the call has released it. */
-    while (
-        call && call->stream &&
-        (connection->state == HTTP1_IN_BODY ? read_body(connection, &input) : read_head(connection, &input)))
+    while (call && call->stream && connection->state != HTTP1_IN_BODY && read_head(connection, &input))
         continue;
+    if (call && call->stream && connection->state == HTTP1_IN_BODY)
+        read_body(connection, &input);
     if (call && call->stream && bytes.length == HEAD_READ)
         splice_body(connection); /* the rest is probably here already */
     return bytes.length - input.length;

@@ -115,6 +115,50 @@ def test_a_stream_is_neither_delayed_nor_buffered(gateway, raw_origin, origin, r
     assert left(gw.get()) == 993
 
 
+def start_with_the_store_paused(gateway, raw_origin, origin, redis):
+    routes = f"routes: {{path: /chat, upstream: '{raw_origin.url}'}}"
+    gw = gateway(TOKENS + routes, {"UPSTREAM_URL": origin.url})
+    client, upstream = gw.connect().send("GET /chat HTTP/1.1\r\nHost: a\r\n\r\n"), raw_origin.accept()
+    upstream.read_request()
+    redis.pause()
+    return gw, client, upstream
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("words", [1, 500])
+@pytest.mark.parametrize("media_type, form", [
+    ("text/event-stream", event), ("application/x-ndjson", lambda value: json.dumps(value) + "\n")])
+def test_only_the_end_of_a_stream_that_comes_at_once_waits_for_the_store(gateway, raw_origin, origin, redis,
+                                                                         media_type, form, words):
+    gw, client, upstream = start_with_the_store_paused(gateway, raw_origin, origin, redis)
+    parts = [*(form({"text": n}) for n in range(words)), form(usage(7))]
+    head = CHUNKED_EVENTS.replace("text/event-stream", media_type)
+    upstream.send(head + "".join(map(chunk, [*parts, ""])))
+    client.read_until("\r\n\r\n")
+    assert client.read_until(parts[-1] + "\r\n").decode() == chunk("".join(parts))
+    assert client.is_quiet(0.1)
+    redis.resume()
+    assert client.read(5) == b"0\r\n\r\n"
+    assert left(gw.get()) == 993
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("head_is_early", [False, True])
+def test_a_head_waits_for_the_store_only_if_the_whole_body_came_with_it(gateway, raw_origin, origin, redis,
+                                                                        head_is_early):
+    gw, client, upstream = start_with_the_store_paused(gateway, raw_origin, origin, redis)
+    body = json.dumps(usage(7))
+    head = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    if head_is_early:
+        upstream.send(head)
+        answer = client.read_response(stream=True)
+    upstream.send(body if head_is_early else head + body)
+    assert client.is_quiet(0.1)
+    redis.resume()
+    answer = answer.finish() if head_is_early else client.read_response()
+    assert (answer.text, left(answer), left(gw.get())) == (body, 1000, 993)
+
+
 def test_a_stream_is_read_to_its_end_when_the_client_leaves(gateway, origin, redis):
     gate = origin.hold("/never")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import random
 import threading
 import time
 
@@ -109,6 +110,26 @@ def test_a_broken_answer_never_looks_complete(gateway, origin, cleanup, headers,
         broken.set()
     with pytest.raises((EOFError, ConnectionError)):
         response.finish()
+
+
+@pytest.mark.once
+def test_chunks_of_any_size_reach_a_slow_client_whole_up_to_a_broken_one(gateway, raw_origin):
+    chooser = random.Random(1)
+    pieces = [chooser.randbytes(chooser.choice([1, 90, 3000, 70_000])) for _ in range(600)]
+    wire = b"".join(b"%x;a=b\r\n%s\r\n" % (len(piece), piece) for piece in [*pieces, b"$"])
+    client = gateway(f"upstream: {raw_origin.url}").connect().send("GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+    upstream = raw_origin.accept().send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+    sender = threading.Thread(target=upstream.send, args=[wire])
+    sender.start()
+    sender.join(0.2)  # until the gateway can write only part of what it has
+    expected, received = b"".join(pieces) + b"$", b""
+    client.read_until("\r\n\r\n")
+    body = client.body_pieces({"transfer-encoding": "chunked"}, None)
+    while len(received) < len(expected):
+        received += next(body)
+    assert received == expected
+    upstream.send("2\r\nab\r\n2\r\ncd\r\nx\r\n")
+    assert client.read_to_end() == b"\r\n4\r\nabcd\r\n"
 
 
 @pytest.mark.once

@@ -12,11 +12,9 @@ static struct buffer in_chunks(slice content, size_t chunk_size)
     while (content.length) {
         slice chunk = slice_first(content, content.length < chunk_size ? content.length : chunk_size);
         content = slice_skip(content, chunk.length);
-        http1_write_chunk_start(&request, chunk.length);
-        buffer_add(&request, chunk);
-        http1_write_chunk_end(&request);
+        replay_add_chunk(&request, chunk, false, NULL);
     }
-    http1_write_last_chunk(&request, NULL);
+    replay_add_chunk(&request, SLICE(""), true, NULL);
     return request;
 }
 

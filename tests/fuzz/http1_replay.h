@@ -76,7 +76,9 @@ static inline int replay_body(struct replay *replay, struct http1_body framing, 
 {
     for (;;) {
         slice input = replay_input(replay), piece;
-        enum http1_progress progress = http1_read_body(&framing, &input, &piece, trailers);
+        enum http1_progress progress = replay->method.data
+                                           ? http1_join_body(&framing, &input, &piece, trailers)
+                                           : http1_read_body(&framing, &input, &piece, trailers);
         buffer_add(body, piece);
         replay_consume(replay, replay->arrived - input.length);
         if (progress != HTTP1_MORE)
@@ -103,18 +105,25 @@ static inline void replay_note_fields(struct buffer *meaning, const struct http_
     buffer_add(meaning, SLICE("\n"));
 }
 
+static inline void replay_add_chunk(struct buffer *wire, slice chunk, bool last,
+                                    const struct http_headers *trailers)
+{
+    struct buffer after = {0};
+    http1_frame_chunk(wire, &after, chunk.length, last, trailers);
+    buffer_add(wire, chunk);
+    buffer_add(wire, buffer_contents(&after));
+    buffer_free(&after);
+}
+
 static inline void replay_finish(struct replay *replay, bool chunked, slice body,
                                  const struct http_headers *trailers)
 {
     replay_note(&replay->meaning, body);
     replay_note_fields(&replay->meaning, trailers);
-    if (chunked && body.length)
-        http1_write_chunk_start(&replay->wire, body.length);
-    buffer_add(&replay->wire, body);
-    if (chunked && body.length)
-        http1_write_chunk_end(&replay->wire);
     if (chunked)
-        http1_write_last_chunk(&replay->wire, trailers);
+        replay_add_chunk(&replay->wire, body, true, trailers);
+    else
+        buffer_add(&replay->wire, body);
 }
 
 static inline int replay_request(struct replay *replay, slice head, struct buffer *body)

@@ -50,6 +50,9 @@ void ticket_see_head(struct ticket *ticket, const struct http_response *response
 MUST_USE slice ticket_see_body(struct ticket *ticket, slice piece, bool last);
 bool ticket_changes_body(const struct ticket *ticket);
 
+/* Whether a stream's events are held while it is settling, and not only the stream's end. */
+bool ticket_holds_events(const struct ticket *ticket);
+
 void ticket_see_trailers(struct ticket *ticket, const struct http_headers *trailers);
 
 /* For an owner that knows what the answer reported for a limit, and has no answer to show. */

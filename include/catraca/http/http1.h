@@ -42,13 +42,16 @@ struct http1_body http1_response_body(const struct http_response *response, slic
 enum http1_progress http1_read_body(struct http1_body *body, slice *input, slice *piece,
                                     struct http_headers *trailers);
 
+/* The same, but it takes all the pieces that are there, and makes them one by moving them over their framing.
+ * So `input` must be writable. After a fault, `piece` has what came before it. */
+enum http1_progress http1_join_body(struct http1_body *body, slice *input, slice *piece,
+                                    struct http_headers *trailers);
+
 /* Both write the framing headers themselves, from the message's members, whatever its list holds. */
 void http1_write_request(struct buffer *out, const struct http_request *request, slice host);
 void http1_write_response(struct buffer *out, const struct http_response *response, int client_version);
 
-/* Around each piece of a chunked body. An empty piece needs neither. */
-void http1_write_chunk_start(struct buffer *out, size_t length);
-void http1_write_chunk_end(struct buffer *out);
-
-/* `trailers` may be NULL. */
-void http1_write_last_chunk(struct buffer *out, const struct http_headers *trailers);
+/* Writes what goes before and after a piece of a chunked body, which may be empty. After the `last`, that
+ * includes the body's end, with `trailers` unless they are NULL. */
+void http1_frame_chunk(struct buffer *before, struct buffer *after, size_t length, bool last,
+                       const struct http_headers *trailers);

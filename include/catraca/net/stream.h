@@ -12,7 +12,7 @@ struct stream;
 
 struct stream_handler {
     /* Returns how many bytes it used. The rest is offered again, with more behind it, or on stream_resume.
-     * The owner bounds what it leaves unused. */
+     * The owner bounds what it leaves unused, and may overwrite what it uses. */
     size_t (*input)(void *owner, slice bytes);
 
     /* The peer will send no more; writing may still work. */
@@ -65,8 +65,9 @@ void stream_flush(struct stream *stream);
 /* The same, with `bytes` after the output, copied only if they must wait. */
 void stream_write(struct stream *stream, slice bytes);
 
-/* As stream_write; but a few bytes wait for the end of the turn, to share a packet with what follows. */
-void stream_queue(struct stream *stream, slice bytes);
+/* As stream_write; but a few bytes wait for the end of the turn, to share a packet with what follows. The
+ * contents of `after`, such as framing, go behind them in the same system call; it is then freed. */
+void stream_queue(struct stream *stream, slice bytes, struct buffer *after);
 
 /* Moves up to `most` bytes of the input of `source` to the output of `sink`, inside the kernel, and returns
  * how many. With 0, read as usual: there is no input, either has TLS, or the sink is congested. The owner of

@@ -7,6 +7,7 @@ bool media_type_is_json(slice type);
 
 bool answer_succeeded(const struct http_response *response);
 bool answer_is_events(const struct http_response *response);
+bool answer_is_lines(const struct http_response *response); /* NDJSON */
 bool answer_is_grpc(const struct http_response *response);
 bool answer_is_json(const struct http_response *response);
 

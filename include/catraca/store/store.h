@@ -19,6 +19,7 @@ struct store_call {
     void (*done)(struct store_call *call);
     int64_t slack; /* how long it can wait, unnoticed, to share a round trip; `store.gather` caps it */
     bool is_late;  /* its request has already waited out the timeout, so it gets only STORE_LATE_WAIT */
+    bool may_finish_at_once; /* `done` may then come before store_submit returns */
 
     bool is_part; /* of a call that spans Cluster slots */
     uint8_t depth;
@@ -45,8 +46,8 @@ struct store_memory;
 MUST_USE struct store_memory *store_memory_create(const struct store_settings *settings);
 void store_memory_destroy(struct store_memory *memory);
 
-/* A gateway's store. It calls `done` from the loop, within `store.timeout`. `settings` and `memory` must
- * outlive it. */
+/* A gateway's store. It calls `done` from the loop, unless the call may finish at once, and within
+ * `store.timeout`. `settings` and `memory` must outlive it. */
 MUST_USE struct store *store_create(struct loop *loop, const struct store_settings *settings,
                                     struct store_memory *memory);
 
