@@ -129,13 +129,20 @@ def deciding():
 
 
 def model_calls():
+    unread, counting = Catraca("unread", "passed unread"), llm.Counting("llm", "counts: llm")
+
     def counted(name, title, goal, unread_traffic, traffic=None):
-        unread, counting = Catraca("unread", "passed unread"), llm.Counting("llm", "counts: llm")
         return Workload(name, title, unread_traffic, [unread, counting], [Added(counting, unread, goal)],
                         {"llm": traffic or unread_traffic})
 
     def streams(name, events, unread_traffic, traffic=None):
-        return [counted(name, f"1,000 {events}, all at once", 1.2, unread_traffic, traffic),
+        local = [replace(it, name=f"{it.name}-memory", label=f"{it.label}, memory store", uses_redis=False)
+                 for it in (unread, counting)]
+        return [Workload(name, f"1,000 {events}, all at once", unread_traffic,
+                         [unread, counting, *local, *LOCAL],
+                         [Added(counting, unread, 1.2), Added(local[1], local[0], 1.2),
+                          Less(local[1], LOCAL)],
+                         dict.fromkeys(["llm", "llm-memory"], traffic or unread_traffic)),
                 counted(f"{name}-paced", f"1,000 {events}, one by one", 1.2, llm.paced(unread_traffic),
                         traffic and llm.paced(traffic))]
 
