@@ -33,9 +33,8 @@ def compact(value):
     return json.dumps(value, separators=(",", ":"))
 
 
-def call(path="/v1/chat/completions", messages=("Hello",), **options):
-    body = {"model": "large", "max_tokens": EVENTS, **options,
-            "messages": [{"role": "user", "content": text} for text in messages]}
+def call(path="/v1/chat/completions", messages=({"role": "user", "content": "Hello"},), **options):
+    body = {"model": "large", "max_tokens": EVENTS, **options, "messages": messages}
     answer = compact({"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "large",
                       "choices": [{"index": 0, "message": {"role": "assistant", "content": " ".join(WORDS)},
                                    "finish_reason": "stop"}], "usage": USAGE})
@@ -44,19 +43,39 @@ def call(path="/v1/chat/completions", messages=("Hello",), **options):
                           f"Content-Length: {len(answer)}\r\n\r\n{answer}")
 
 
-def prompt(lines):
-    """A conversation of 1 MiB, in messages of so many lines. One line in five is code, full of quotes."""
-    chooser = random.Random(1)
-
+def text(chooser, lines):
+    """One line in five is code, full of quotes."""
     def line():
         words = chooser.choices(WORDS, k=chooser.randint(4, 24))
         return " ".join(words) if chooser.random() < 0.8 else f'    {words[0]}["{words[1]}"] = "{words[2]}"'
 
-    messages, size = [], 0
+    return "\n".join(line() for _ in range(lines))
+
+
+def conversation(next_messages, **options):
+    """A request of 1 MiB."""
+    chooser, messages, size = random.Random(1), [], 0
     while size < MIB:
-        messages.append("\n".join(line() for _ in range(lines)))
-        size += len(messages[-1])
-    return replace(call(messages=messages), callers=20, connections=16)
+        more = next_messages(chooser)
+        messages += more
+        size += len(compact(more))
+    return replace(call(messages=messages, **options), callers=20, connections=16)
+
+
+def prompt(lines):
+    return conversation(lambda chooser: [{"role": "user", "content": text(chooser, lines)}])
+
+
+def agent_prompt():
+    """In Anthropic's format: a remark and a call to a tool, then its result."""
+    def step(chooser):
+        name = f"toolu_{chooser.getrandbits(96):024x}"
+        use = {"type": "tool_use", "id": name, "name": "search", "input": {"query": text(chooser, 1), "n": 3}}
+        result = {"type": "tool_result", "tool_use_id": name, "content": text(chooser, chooser.randint(1, 20))}
+        return [{"role": "assistant", "content": [{"type": "text", "text": text(chooser, 1)}, use]},
+                {"role": "user", "content": [result]}]
+
+    return conversation(step, path="/v1/messages")
 
 
 def streamed(traffic, events, hidden=""):

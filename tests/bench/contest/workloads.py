@@ -150,6 +150,7 @@ def model_calls():
         counted("llm-call", "A short call to a model", None, llm.call()),
         counted("llm-prompt", "A prompt of 1 MiB, in 4 KiB messages", 2, llm.prompt(lines=60)),
         counted("llm-turns", "A prompt of 1 MiB, in 300-byte messages", 2, llm.prompt(lines=5)),
+        counted("llm-agent", "A prompt of 1 MiB, in an agent's calls to tools", 2, llm.agent_prompt()),
         *streams("llm-openai", "OpenAI events", llm.openai_stream(), llm.openai_stream(hidden=True)),
         *streams("llm-claude", "Anthropic events", llm.anthropic_stream()),
         *streams("llm-gemini", "Gemini events", llm.gemini_stream()),
