@@ -1,4 +1,4 @@
-/* For json_skip.c: what 64 bytes of JSON hold, with a bit for each byte. */
+/* For json_skip.c and json_sift.c: what 64 bytes of JSON hold, with a bit for each byte. */
 #pragma once
 
 #include "vectors.h"
@@ -39,3 +39,17 @@ struct block {
 
 CLASSIFIER(classify, 16, bits_of_16)
 WIDE CLASSIFIER(classify_wide, WIDE_LANES, bits_of_wide)
+
+/* The escaped bytes. `*pending` says whether the first is one, and then whether the one after the last is.
+ * In a run of backslashes, every other one escapes: those at even places if the run starts at one. Adding
+ * its first bit to a run clears it, which tells the two kinds of run apart. */
+static inline uint64_t find_escaped(uint64_t backslashes, size_t length, bool *pending)
+{
+    const uint64_t even = 0x5555555555555555;
+    uint64_t first = *pending;
+    backslashes &= ~first;
+    uint64_t odd_starts = backslashes & ~(backslashes << 1) & ~even;
+    uint64_t escapers = backslashes & (~even ^ (backslashes + odd_starts));
+    *pending = escapers >> (length - 1);
+    return escapers << 1 | first;
+}

@@ -1,20 +1,7 @@
 #include "catraca/base/json_reader.h"
 
+#include "json_grammar.h"
 #include "json_skip.h"
-
-/* The classes of bytes, as bits of a set. A byte that JSON has no use for between tokens is in none. */
-enum { SPACE = 1, WORD = 2, QUOTE = 4, OPENER = 8, CLOSER = 16, COMMA = 32, COLON = 64 };
-enum { VALUE = WORD | QUOTE | OPENER };
-
-static inline unsigned class_of(char c)
-{
-    static const uint8_t classes[256] = {
-        [' '] = SPACE,        ['\t'] = SPACE,      ['\r'] = SPACE, ['\n'] = SPACE, [','] = COMMA,
-        [':'] = COLON,        ['"'] = QUOTE,       ['{'] = OPENER, ['['] = OPENER, ['}'] = CLOSER,
-        [']'] = CLOSER,       ['+'] = WORD,        ['-'] = WORD,   ['.'] = WORD,   ['0' ... '9'] = WORD,
-        ['a' ... 'z'] = WORD, ['A' ... 'Z'] = WORD};
-    return classes[(unsigned char)c];
-}
 
 void json_reader_init(struct json_reader *reader, size_t reach, size_t max_text)
 {
@@ -40,18 +27,6 @@ struct json_reader json_reader_of(slice text, size_t reach)
     json_reader_init(&reader, reach, SIZE_MAX);
     json_reader_feed(&reader, text, true);
     return reader;
-}
-
-static inline bool is_in_object(const struct json_reader *reader)
-{
-    size_t level = reader->depth - 1;
-    return level < JSON_MAX_DEPTH && (reader->objects[level / 8] >> level % 8 & 1);
-}
-
-static inline void end_value(struct json_reader *reader)
-{
-    reader->expected = reader->depth ? COMMA | CLOSER : VALUE;
-    reader->wants_name = is_in_object(reader);
 }
 
 static inline void open_container(struct json_reader *reader, bool is_object)
@@ -173,38 +148,4 @@ FLATTEN bool json_reader_next(struct json_reader *reader, struct json_token *tok
     else if (reader->state != JSON_BETWEEN_TOKENS && reader->depth <= reader->reach)
         carry_text(reader, end);
     return false;
-}
-
-/* A copy of the reader looks ahead, and makes no tokens. */
-NOINLINE FLATTEN void json_reader_sift(struct json_reader *reader, const struct json_sieve *sieve)
-{
-    if (reader->piece.length - reader->position <= JSON_SIEVE_PREFIX)
-        return;
-    struct json_reader ahead = *reader;
-    const char *start = reader->piece.data, *at = start + reader->position, *passed = NULL,
-               *end = start + reader->piece.length - JSON_SIEVE_PREFIX;
-    enum json_interest interest = JSON_ENTERED; /* of the next value */
-    for (enum json_token_kind kind; at < end && !ahead.malformed && interest != JSON_WANTED;) {
-        const char *inside = at + 1;
-        if (!read_byte(&ahead, *at++, SIZE_MAX, &kind)) {
-            if (ahead.state != JSON_BETWEEN_TOKENS && read_scalar(&ahead, &at, end) == JSON_TOKEN_NAME &&
-                at < end)
-                interest = json_sieve_test(sieve, slice_between(inside, at - 1));
-            continue;
-        }
-        if (ahead.depth < reader->depth || ahead.malformed)
-            break;
-        if (ahead.depth == reader->depth) {
-            passed = at;
-        } else if (kind != JSON_TOKEN_CLOSE && interest == JSON_IGNORED) {
-            ahead.reach = ahead.depth - 1;
-            at = json_skip_containers(&ahead, at, end);
-            ahead.expected = CLOSER;
-        }
-        interest = JSON_ENTERED;
-    }
-    if (passed) {
-        reader->position = (size_t)(passed - start);
-        end_value(reader);
-    }
 }

@@ -13,20 +13,6 @@ enum { PLAIN_BLOCKS = 16 };
 typedef bool whole_pass(struct json_reader *reader, const char **at, const char *end);
 typedef bool pass(struct json_reader *reader, const char **at, const char *end, size_t length, bool is_wide);
 
-/* The escaped bytes. `*pending` says whether the first is one, and then whether the one after the last is.
- * In a run of backslashes, every other one escapes: those at even places if the run starts at one. Adding
- * its first bit to a run clears it, which tells the two kinds of run apart. */
-static inline uint64_t find_escaped(uint64_t backslashes, size_t length, bool *pending)
-{
-    const uint64_t even = 0x5555555555555555;
-    uint64_t first = *pending;
-    backslashes &= ~first;
-    uint64_t odd_starts = backslashes & ~(backslashes << 1) & ~even;
-    uint64_t escapers = backslashes & (~even ^ (backslashes + odd_starts));
-    *pending = escapers >> (length - 1);
-    return escapers << 1 | first;
-}
-
 /* From within a string: the start of the backslashes, if any, before the next quote or `end`. */
 static inline const char *skip_plain_text(const char *at, const char *end)
 {

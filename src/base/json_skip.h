@@ -1,4 +1,4 @@
-/* For json_reader.c: passing over what lies beyond a reader's reach. */
+/* For json_reader.c and json_sift.c: passing over what lies beyond a reader's reach. */
 #pragma once
 
 #include "catraca/base/json_reader.h"

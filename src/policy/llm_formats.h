@@ -63,8 +63,9 @@ extern const size_t llm_format_count;
 void llm_prompt_take(struct llm_prompt *prompt, const struct json_field *field,
                      const struct json_token *token);
 
-/* For the elements of an array in this field: a sieve that wants all that is more than text, or NULL. */
-const struct json_sieve *llm_prompt_sieve(struct llm_prompt *prompt, const struct json_field *list);
+/* For a walk that is among messages or their parts: a sieve that wants all that is more than text. Else NULL.
+ */
+const struct json_sieve *llm_prompt_sieve(struct llm_prompt *prompt, const struct json_walk *walk);
 
 /* The most tokens that the prompt may be charged. */
 int64_t llm_prompt_tokens(const struct llm_prompt *prompt, const struct llm_format *format,

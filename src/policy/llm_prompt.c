@@ -104,7 +104,7 @@ void llm_prompt_take(struct llm_prompt *prompt, const struct json_field *field,
 /* Whether only its members can matter. */
 static bool is_list_of_parts(const struct json_field *field)
 {
-    return field->is_list && field->members && (!field->role || field->role == LLM_PART);
+    return field && field->is_list && field->members && (!field->role || field->role == LLM_PART);
 }
 
 /* A shape may hold itself, or one that is around it. */
@@ -129,10 +129,14 @@ static void add_names(struct llm_prompt *prompt, const struct nesting *shape)
     }
 }
 
-const struct json_sieve *llm_prompt_sieve(struct llm_prompt *prompt, const struct json_field *list)
+const struct json_sieve *llm_prompt_sieve(struct llm_prompt *prompt, const struct json_walk *walk)
 {
-    if (!is_list_of_parts(list))
+    if (walk->reach < 2 || prompt->part.bytes || prompt->part.kinds)
         return NULL;
+    for (size_t depth = 1; depth <= walk->reach; depth++)
+        if (!is_list_of_parts(walk->fields[depth]))
+            return NULL;
+    const struct json_field *list = walk->fields[1];
     if (prompt->sifted != list || prompt->had_unseen != prompt->has_unseen) {
         prompt->sieve = (struct json_sieve){0};
         prompt->sifted = list;

@@ -148,15 +148,12 @@ void llm_request_take(struct llm_request *request, const struct json_token *toke
     request->last_offset = token->offset;
 }
 
-/* Only a list that is a member of the request is sifted, so that no text is searched more than twice. */
 const struct json_sieve *llm_request_sieve(struct llm_request *request, const struct json_token *token)
 {
-    const struct json_walk *walk = &request->walk;
-    bool follows_element = token->depth == 2 && token->kind == JSON_TOKEN_CLOSE;
-    bool starts_list = token->depth == 1 && token->kind == JSON_TOKEN_ARRAY;
-    if (!(follows_element || starts_list) || walk->reach != 2 || walk->fields[2] != walk->fields[1])
+    bool opens = token->kind == JSON_TOKEN_ARRAY;
+    if ((!opens && token->kind != JSON_TOKEN_CLOSE) || request->walk.reach != token->depth + opens)
         return NULL;
-    return llm_prompt_sieve(&request->prompt, walk->fields[1]);
+    return llm_prompt_sieve(&request->prompt, &request->walk);
 }
 
 void llm_request_finish(struct llm_request *request, size_t length, bool malformed, enum facts_fault fault)

@@ -5,7 +5,10 @@
 #include "support/conf.h"
 #include "support/testing.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+
+enum { MARGIN = 64 }; /* at the end of a piece, where nothing is passed over */
 
 static unsigned seed = 1;
 
@@ -120,7 +123,8 @@ static void a_prompt_reserves_the_same_in_pieces_of_any_size(void **state)
         add_list(&body, api, 4);
         buffer_add(&body, SLICE(",\"max_tokens\":7}"));
         if (!below(4))
-            body.data[below(body.end)] = pick("\" \\ { } [ ] , : / ' a").data[0];
+            body.data[below(body.end)] = pick("\" \\ { } [ ] , : / ' a \t \v").data[0];
+        buffer_add_format(&body, "%*s", MARGIN, "");
         slice text = buffer_contents(&body);
         describe(&expected, api->head, text, 1);
         describe(&found, api->head, text, below(2) ? text.length : 1 + below(text.length));
@@ -139,8 +143,11 @@ static void elements_are_passed_over_until_one_has_a_name_that_is_wanted(void **
     struct json_sieve sieve = {0};
     json_sieve_add(&sieve, SLICE("content"), JSON_ENTERED);
     json_sieve_add(&sieve, SLICE("file"), JSON_WANTED);
-    slice text =
-        SLICE("[{\"role\":\"file\"}, 1, {\"input\":{\"file\":1}}, {\"content\":[{\"FILE\":1}]}, {}, {}, {}]");
+    char storage[256];
+    snprintf(storage, sizeof storage, "%s%*s",
+             "[{\"role\":\"file\"}, 1, {\"input\":{\"file\":1}}, {\"content\":[{\"FILE\":1}]}, {}]", MARGIN,
+             "");
+    slice text = slice_of(storage);
     struct json_reader reader = json_reader_of(text, SIZE_MAX);
     struct json_token token;
     assert_true(json_reader_next(&reader, &token));

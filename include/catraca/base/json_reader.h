@@ -55,8 +55,8 @@ void json_reader_feed(struct json_reader *reader, slice piece, bool last);
 /* False when the piece is used up. */
 bool json_reader_next(struct json_reader *reader, struct json_token *token);
 
-/* After a token that opens an array, or closes an element of one: passes over the next elements, as far as
- * they are well formed, lie in this piece, and have no member that the sieve wants. */
+/* After a token that opens a container, or closes one inside another. If the reader is then in an array, this
+ * may pass over its next elements: those that are well formed and have no member that the sieve wants. */
 void json_reader_sift(struct json_reader *reader, const struct json_sieve *sieve);
 
 /* A reader of a whole text. Its tokens point into that text, and it need not be freed. */
