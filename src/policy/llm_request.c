@@ -148,6 +148,7 @@ void llm_request_take(struct llm_request *request, const struct json_token *toke
     request->last_offset = token->offset;
 }
 
+/* A part that is more than text is searched once for each list around it, which the walk's depth bounds. */
 const struct json_sieve *llm_request_sieve(struct llm_request *request, const struct json_token *token)
 {
     bool opens = token->kind == JSON_TOKEN_ARRAY;

@@ -6,12 +6,14 @@
 
 local ledger_step, write_ledgers
 if has_ledgers == 1 then
-  -- By bucket: its ledger's `total` as stored, and the new values of the ledger's fields, with false for one to
-  -- remove. Those always have the `total`.
+  local RESERVATION, RECEIPT, RECEIPT_SIZE, LEASE, KEPT = '<I7I7I7I7', '<I7', 7, 15e6, 86400e6
+
+  -- By the ledger's key: its `total` as stored; and the new values of its fields, with false for one to remove.
+  -- `total` is always among those, and is written only if it has changed.
   local stored_totals, all_changes = {}, {}
 
   -- The total with one reservation added, or taken away if `sign` is -1.
-  local function add(used, extra, sign, amount, fraction, window, now, ends, period, lingers, denominator)
+  local function add(used, extra, sign, amount, fraction, window, ends, period, lingers, denominator)
     if ends == 0 then
       used, extra = used + sign * amount, extra + sign * fraction
       if extra >= denominator then used, extra = used + 1, extra - denominator end
@@ -25,12 +27,29 @@ if has_ledgers == 1 then
     return used < 0 and 0 or used > 4e15 and 4e15 or used, extra < 0 and 0 or extra
   end
 
+  -- Adds the total up again, and forgets what lapsed long ago. Returns when to do so next, and the total.
+  local function review(ledger, changes, ends, period, lingers, denominator)
+    local review_at, used, extra = ends > 0 and math.min(ends, now + LEASE) or now + LEASE, 0, 0
+    local fields = call('HGETALL', ledger)
+    for i = 1, #fields, 2 do
+      local field, entry = fields[i], fields[i + 1]
+      local lasts = field ~= 'total' and unpack_from(RECEIPT, entry)
+      if lasts and lasts + KEPT <= now then
+        changes[field] = false
+      elseif lasts and lasts > now and #entry > RECEIPT_SIZE then
+        local _, amount, fraction, window = unpack_from(RESERVATION, entry)
+        if lasts > now + LEASE then changes[field] = pack(RESERVATION, now + LEASE, amount, fraction, window) end
+        used, extra = add(used, extra, 1, amount, fraction, window, ends, period, lingers, denominator)
+        review_at = math.min(review_at, lasts)
+      end
+    end
+    return (used > 0 or extra > 0) and review_at or now + LEASE, used, extra
+  end
+
   -- As counter_step, but its reply ends with the total that is reserved afterwards.
   ledger_step = function(key, value, charge, admitted, refused_here, ends, action, on_refusal, cost, allowance, period,
                          lingers, block_for, cost_fraction, allowance_fraction, denominator, refund_window, delivery)
-    local TOTAL, RESERVATION, RECEIPT, RECEIPT_SIZE = '<I7I7I7', '<I7I7I7I7', '<I7', 7
-    local NO_TOTAL = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
-    local LEASE, KEPT = 15e6, 86400e6
+    local TOTAL, NO_TOTAL = '<I7I7I7', '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
     local TAKE, FORCE, READ, RELEASE, RESERVE, SETTLE, REFUND, RENEW = 0, 2, 3, 6, 8, 9, 10, 11 -- as enum charge_action
     local RESENT, WITH_RECEIPT = 1, 2 -- as enum delivery
     local ledger, name = key .. ':r', ARGV[4]:sub(32 * charge - 31, 32 * charge - 16)
@@ -43,22 +62,8 @@ if has_ledgers == 1 then
     local review_at, used, extra = now + LEASE, 0, 0
     if changes.total then review_at, used, extra = unpack_from(TOTAL, changes.total) end
     if review_at <= now or review_at > now + LEASE then
-      review_at, used, extra = ends > 0 and math.min(ends, now + LEASE) or now + LEASE, 0, 0
-      local fields = call('HGETALL', ledger)
-      for i = 1, #fields, 2 do
-        local field, entry = fields[i], fields[i + 1]
-        local lasts = field ~= 'total' and unpack_from(RECEIPT, entry)
-        if lasts and lasts + KEPT <= now then
-          changes[field] = false
-        elseif lasts and lasts > now and #entry > RECEIPT_SIZE then
-          local _, amount, fraction, window = unpack_from(RESERVATION, entry)
-          if lasts > now + LEASE then changes[field] = pack(RESERVATION, now + LEASE, amount, fraction, window) end
-          used, extra = add(used, extra, 1, amount, fraction, window, now, ends, period, lingers, denominator)
-          review_at = math.min(review_at, lasts)
-        end
-      end
+      review_at, used, extra = review(ledger, changes, ends, period, lingers, denominator)
       changes.total = (used > 0 or extra > 0) and pack(TOTAL, review_at, used, extra)
-      if not changes.total then review_at = now + LEASE end
     end
 
     local is_receipt, lasts, amount, fraction, window
@@ -91,7 +96,7 @@ if has_ledgers == 1 then
       elseif lasts then
         refund, refund_fraction, refund_window = amount, fraction, window
         if lasts > now then
-          used, extra = add(used, extra, -1, amount, fraction, window, now, ends, period, lingers, denominator)
+          used, extra = add(used, extra, -1, amount, fraction, window, ends, period, lingers, denominator)
           changes.total = (used > 0 or extra > 0) and pack(TOTAL, review_at, used, extra)
         end
       end
@@ -102,7 +107,7 @@ if has_ledgers == 1 then
         refund_fraction, ends, step, on_refusal, cost, allowance, period, lingers, block_for, cost_fraction,
         allowance_fraction, denominator, refund_window)
     if action == RESERVE and had_room and admitted then
-      used, extra = add(used, extra, 1, cost, cost_fraction, ends, now, ends, period, lingers, denominator)
+      used, extra = add(used, extra, 1, cost, cost_fraction, ends, ends, period, lingers, denominator)
       if ends > 0 and ends < review_at then review_at = ends end
       set(changes, name, pack(RESERVATION, now + LEASE, cost, cost_fraction, ends))
       set(changes, 'total', (used > 0 or extra > 0) and pack(TOTAL, review_at, used, extra))
@@ -111,7 +116,7 @@ if has_ledgers == 1 then
   end
 
   write_ledgers = function()
-    local LEASE, KEPT, MOST_ARGUMENTS = 15e6, 86400e6, 1000
+    local MOST_ARGUMENTS = 1000
     local added, removed, expiry = {false, false, false, false}, {false, false}
     for ledger, changes in next, all_changes do
       if changes.total == stored_totals[ledger] then changes.total = nil end
