@@ -127,7 +127,7 @@ static void a_prompt_reserves_the_same_in_pieces_of_any_size(void **state)
         buffer_add_format(&body, "%*s", MARGIN, "");
         slice text = buffer_contents(&body);
         describe(&expected, api->head, text, 1);
-        describe(&found, api->head, text, below(2) ? text.length : 1 + below(text.length));
+        describe(&found, api->head, text, below(2) ? text.length : 1 + below(text.length + 1));
         if (!slice_equal(buffer_contents(&expected), buffer_contents(&found)))
             fail_msg("%.*s: %.*s, not %.*s", SLICE_ARGS(text), SLICE_ARGS(buffer_contents(&found)),
                      SLICE_ARGS(buffer_contents(&expected)));

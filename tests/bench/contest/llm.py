@@ -71,7 +71,8 @@ def agent_prompt():
     def step(chooser):
         name = f"toolu_{chooser.getrandbits(96):024x}"
         use = {"type": "tool_use", "id": name, "name": "search", "input": {"query": text(chooser, 1), "n": 3}}
-        result = {"type": "tool_result", "tool_use_id": name, "content": text(chooser, chooser.randint(1, 20))}
+        output = text(chooser, chooser.randint(1, 20))
+        result = {"type": "tool_result", "tool_use_id": name, "content": output}
         return [{"role": "assistant", "content": [{"type": "text", "text": text(chooser, 1)}, use]},
                 {"role": "user", "content": [result]}]
 
