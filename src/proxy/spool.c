@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 enum {
-    LARGE_PIECE = 4 * SPOOL_PIECE,
+    LARGE_PIECE = 8 * SPOOL_PIECE,
     SMALL_BODY = 64 * 1024,          /* always in memory */
     LARGE_BODY = 4 * 1024 * 1024,    /* never */
     MEMORY_BUDGET = 32 * 1024 * 1024 /* for all of the process's bodies between the two */
