@@ -51,23 +51,9 @@ void stream_transmit(struct stream *stream, struct buffer *waiting, slice bytes,
         stream_fail_later(stream, ENOMEM);
 }
 
-static void add_output(struct stream *stream, slice bytes, slice after)
-{
-    if (bytes.length)
-        buffer_add(&stream->output, bytes);
-    if (after.length)
-        buffer_add(&stream->output, after);
-}
-
 static void write_output(struct stream *stream, slice bytes, slice after)
 {
-    if (stream->state >= STREAM_FAILING)
-        return;
-    if (bytes.length < WORTH_COPYING || stream->state == STREAM_OPENING) {
-        add_output(stream, bytes, after);
-        bytes = after = SLICE_NONE;
-    }
-    if (stream->state == STREAM_OPENING)
+    if (stream->state != STREAM_OPEN)
         return;
     struct buffer *waiting = &stream->output;
     if (stream->tls && !stream->output.failed) {
@@ -87,14 +73,9 @@ static void write_output(struct stream *stream, slice bytes, slice after)
     }
 }
 
-void stream_write(struct stream *stream, slice bytes)
-{
-    write_output(stream, bytes, SLICE_NONE);
-}
-
 void stream_flush(struct stream *stream)
 {
-    stream_write(stream, SLICE_NONE);
+    write_output(stream, SLICE_NONE, SLICE_NONE);
 }
 
 void stream_flush_later(struct stream *stream)
@@ -105,10 +86,13 @@ void stream_flush_later(struct stream *stream)
 void stream_queue(struct stream *stream, slice bytes, struct buffer *after)
 {
     stream->output.failed |= after->failed;
-    if (bytes.length >= WORTH_COPYING) {
+    if (bytes.length >= WORTH_COPYING && stream->state != STREAM_OPENING) {
         write_output(stream, bytes, buffer_contents(after));
     } else {
-        add_output(stream, bytes, buffer_contents(after));
+        if (bytes.length)
+            buffer_add(&stream->output, bytes);
+        if (buffer_length(after))
+            buffer_add(&stream->output, buffer_contents(after));
         stream_flush_later(stream);
     }
     buffer_free(after);

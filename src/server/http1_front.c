@@ -376,7 +376,8 @@ static void check_presence(struct http1_front *http1)
     }
     if (http1->writing == WRITING_NOTHING) {
         set_writing_state(http1, WRITING_PREFIX);
-        stream_write(client->stream, SLICE(HTTP1_STATUS_PREFIX));
+        buffer_add(stream_output(client->stream), SLICE(HTTP1_STATUS_PREFIX));
+        stream_flush(client->stream);
     }
     timer_set(&client->timer, PRESENCE_CHECK);
 }

@@ -62,11 +62,9 @@ struct buffer *stream_output(struct stream *stream);
 /* Writes at once what the socket will take, and the rest as it can. */
 void stream_flush(struct stream *stream);
 
-/* The same, with `bytes` after the output, copied only if they must wait. */
-void stream_write(struct stream *stream, slice bytes);
-
-/* As stream_write; but a few bytes wait for the end of the turn, to share a packet with what follows. The
- * contents of `after`, such as framing, go behind them in the same system call; it is then freed. */
+/* Writes `bytes` behind the output. A few wait for the end of the turn, to share a packet with what follows;
+ * many go at once, and are copied only if they must wait. The contents of `after`, such as framing, go behind
+ * them in the same system call; it is then freed. */
 void stream_queue(struct stream *stream, slice bytes, struct buffer *after);
 
 /* Moves up to `most` bytes of the input of `source` to the output of `sink`, inside the kernel, and returns
