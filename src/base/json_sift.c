@@ -10,8 +10,8 @@ enum { MAX_NESTING = 32 }; /* inside an element */
  * at once, and no string is searched on its own. */
 struct cursor {
     const char *at, *end; /* a block may start anywhere before `end` */
-    const char *block, *next_block;
-    uint64_t quotes; /* those of `block` that are still to come */
+    const char *next_block;
+    uint64_t quotes; /* those of the block before it that are still to come */
     bool escapes;
     bool is_wide;
 };
@@ -45,13 +45,14 @@ static inline bool take(struct cursor *cursor, char c)
 static inline const char *pass_quote(struct cursor *cursor)
 {
     while (!cursor->quotes) {
-        if ((cursor->block = cursor->next_block) >= cursor->end)
+        if (cursor->next_block >= cursor->end)
             return cursor->end;
-        struct block block = cursor->is_wide ? classify_wide(cursor->block) : classify(cursor->block);
+        struct block block =
+            cursor->is_wide ? classify_wide(cursor->next_block) : classify(cursor->next_block);
         cursor->quotes = block.quotes & ~find_escaped(block.backslashes, BLOCK, &cursor->escapes);
         cursor->next_block += BLOCK;
     }
-    const char *quote = cursor->block + __builtin_ctzll(cursor->quotes);
+    const char *quote = cursor->next_block - BLOCK + __builtin_ctzll(cursor->quotes);
     cursor->quotes &= cursor->quotes - 1;
     return quote + 1;
 }
