@@ -106,6 +106,8 @@ limits:
             path = chance.choice(paths)
             own.get(path, token="guess" if path == "/guess" else chance.choice("abc"))
 
+    # These fit the plans' bursts but not the window, which `plan` may later keep from filling.
+    in_parallel(8, lambda number: fleet[0].another().get("/api/w", token="aaaabbcc"[number]))
     in_parallel(8, client)
     logged, report = assert_replay_agrees(fleet)
     assert {name for name, *_ in logged} == set(report["limits"]) and "unjudged" not in report
